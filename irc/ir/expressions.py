@@ -1,0 +1,74 @@
+"""Ops on plain data, as Python expressions. Constant folding and the back ends share them."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from irc.ir.dtypes import DType, promote
+
+
+def _divide(numerator: float, denominator: float) -> float:
+    """TorchScript divides as IEEE 754 does, where Python raises."""
+    if denominator:
+        return numerator / denominator
+    return numerator * math.copysign(math.inf, denominator)
+
+
+def _real(function: Callable[..., Any], *operands: float) -> float:
+    """A `math` function as C computes it: NaN or infinity in place of an exception."""
+    try:
+        return float(function(*operands))
+    except OverflowError:
+        return math.inf
+    except ValueError:
+        if operands[0] == 0:
+            return math.inf if function is math.pow else -math.inf
+        return math.nan
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e10:
+        return f"{value:.0f}."
+    return str(value)
+
+
+def _format(pattern: str, *values: Any) -> str:
+    first, *rest = pattern.split("{}")
+    return first + "".join(_show(value) + text for value, text in zip(values, rest))
+
+
+def _broadcast(first: list[int], second: list[int]) -> list[int]:
+    rank = max(len(first), len(second))
+    pairs = list(zip([1] * (rank - len(first)) + first, [1] * (rank - len(second)) + second))
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise ValueError(f"the sizes {first} and {second} do not broadcast")
+    return [b if a == 1 else a for a, b in pairs]
+
+
+NAMESPACE: dict[str, Any] = {
+    "math": math,
+    "warn": warnings.warn,
+    "divide": _divide,
+    "real": _real,
+    "promote": lambda first, second: int(promote(DType(first), DType(second))),
+    "show": _show,
+    "format_text": _format,
+    "broadcast_sizes": _broadcast,
+}
+
+
+def spell(expression: str, operands: list[str]) -> str:
+    """The expression on the given Python operands. `{all}` stands for all of them."""
+    return expression.format(*operands, all=", ".join(operands))
+
+
+@cache
+def as_function(expression: str, arity: int) -> Callable[..., Any]:
+    names = [f"x{i}" for i in range(arity)]
+    function: Callable[..., Any]
+    function = eval(f"lambda {', '.join(names)}: {spell(expression, names)}", dict(NAMESPACE))
+    return function

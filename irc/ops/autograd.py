@@ -1,0 +1,72 @@
+"""Ops that steer autograd itself. Passes resolve most of them at compile time."""
+
+from __future__ import annotations
+
+from irc.ir.builder import Builder
+from irc.ir.nodes import Value
+from irc.ir.op import Layout
+from irc.ops.inference import same
+from irc.ops.registry import declare, rule
+from irc.script import Rule, Tensor, original
+
+detach = declare(
+    "aten::detach(Tensor(a) self) -> Tensor(a)",
+    "prim::data(Tensor(a) a) -> Tensor(a)",
+    typing=same,
+    layout=Layout.FOLLOWS,
+    differentiable=False,
+    samples="T(2, 3)",
+)
+
+
+@detach.fold
+def already_detached(out: Builder, self: Value) -> Value | None:
+    return self if out.definition(self, "aten::detach") else None
+
+
+@rule(
+    "irc::overwrite(Tensor self, Tensor value) -> Tensor",
+    typing=same,
+    fixed=("value",),
+    linear=True,
+)
+def overwrite(self: Tensor, value: Tensor) -> Rule:
+    """`value`, with the history of `self`: what a write under `no_grad` leaves."""
+
+    def backward(grad: Tensor) -> Tensor:
+        return grad
+
+    return original(), backward
+
+
+# An identity that never merges: `autograd.grad` tells equal values apart.
+@rule("irc::track(Tensor(a) self) -> Tensor(a)", typing=same, effect=True)
+def track(self: Tensor) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad
+
+    return self, backward
+
+
+declare(
+    "aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)",
+    "aten::detach_(Tensor(a!) self) -> Tensor(a!)",
+)
+declare(
+    "aten::is_grad_enabled() -> bool",
+    "aten::set_grad_enabled(bool val) -> ()",
+    "prim::requires_grad(Tensor a) -> bool",
+    "aten::retain_grad(Tensor self) -> ()",
+    effect=True,
+    differentiable=False,
+)
+declare(
+    "prim::grad(Tensor a) -> Tensor",
+    "aten::backward(Tensor self, Tensor? gradient=None, bool? retain_graph=None, "
+    "bool create_graph=False) -> ()",
+    "aten::backward.TensorList(Tensor[] tensors, Tensor?[]? grad_tensors=None, "
+    "bool? retain_graph=None, bool create_graph=False) -> ()",
+    "aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, "
+    "bool? retain_graph=None, bool create_graph=False, bool allow_unused=False) -> Tensor?[]",
+    effect=True,
+)

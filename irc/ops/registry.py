@@ -1,0 +1,70 @@
+"""How an operator is declared. docs/rules.md explains the facts that a declaration can state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from irc.ir.op import TABLE, Script
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Declaration:
+    """The facts that some overloads share. Each method is a decorator that adds one."""
+
+    def __init__(self, facts: dict[str, Any]) -> None:
+        self._facts = facts
+
+    def _add(self, fact: str, function: _Function) -> _Function:
+        self._facts[fact] = function
+        return function
+
+    def rule(self, script: _Function) -> _Function:
+        return self._add("rule", script)
+
+    def decomposition(self, script: _Function) -> _Function:
+        return self._add("decomposition", script)
+
+    def accumulate(self, script: _Function) -> _Function:
+        return self._add("accumulate", script)
+
+    def returns_self(self, script: _Function) -> _Function:
+        return self._add("returns_self", script)
+
+    def functional(self, script: _Function) -> _Function:
+        return self._add("functional", script)
+
+    def typing(self, function: _Function) -> _Function:
+        return self._add("typing", function)
+
+    def fold(self, function: _Function) -> _Function:
+        return self._add("fold", function)
+
+
+def declare(*schemas: str, **facts: Any) -> Declaration:
+    for schema in schemas:
+        TABLE.declare(schema, facts)
+    return Declaration(facts)
+
+
+def rule(*schemas: str, **facts: Any) -> Callable[[Script], Declaration]:
+    """Declare overloads, with the decorated script as their derivative."""
+    return lambda script: declare(*schemas, rule=script, **facts)
+
+
+def decomposition(*schemas: str, **facts: Any) -> Callable[[Script], Declaration]:
+    """Declare overloads, with the decorated script as their definition."""
+    return lambda script: declare(*schemas, decomposition=script, **facts)
+
+
+def unary(name: str, *more: str) -> str:
+    """The schema of an op on one tensor, with `more` parameters."""
+    return f"aten::{name}({', '.join(['Tensor self', *more])}) -> Tensor"
+
+
+def binary(name: str, *more: str) -> tuple[str, str]:
+    """The schemas of an op whose second operand is a tensor or a number."""
+    return unary(f"{name}.Tensor", "Tensor other", *more), unary(
+        f"{name}.Scalar", "Scalar other", *more
+    )

@@ -1,0 +1,488 @@
+"""Ops whose result shares its operand's memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from irc.ir.builder import FOREVER, Builder
+from irc.ir.emitter import UNKNOWN, constant
+from irc.ir.nodes import NONE, ONE, ZERO, Value
+from irc.ir.op import Layout, Sharing, View
+from irc.ir.types import Shape, Type, tensor
+from irc.ops.inference import axis, of_rank, same, same_dtype, same_rank, shape_from
+from irc.ops.registry import declare, decomposition, rule
+from irc.script import Rule, Tensor, aten, internal, original
+
+
+def view_schema(name: str, *more: str) -> str:
+    return f"aten::{name}({', '.join(['Tensor(a) self', *more])}) -> Tensor(a)"
+
+
+def wrapped(dim: int, rank: int) -> int:
+    """A dimension counted from the front. A scalar takes 0 and -1, as if it had one."""
+    return dim % max(rank, 1)
+
+
+def _reshaped(self: Value, shape: Shape | None) -> Type:
+    return tensor(self.type.dtype, shape)
+
+
+# Parts
+
+
+def _select_type(self: Value, dim: Value, index: Value) -> Type:
+    shape, at = self.type.shape, axis(dim, self.type.rank)
+    if shape is None or at is None:
+        return _reshaped(self, shape and of_rank(len(shape) - 1))
+    return _reshaped(self, shape[:at] + shape[at + 1 :])
+
+
+@rule(
+    view_schema("select.int", "int dim", "SymInt index"),
+    typing=_select_type,
+    view=View.PART,
+    layout=Layout.FOLLOWS,
+    samples="T(3, 4), 0, 1; T(3, 4), -1, -2; T(3), 0, 0",
+)
+def select(self: Tensor, dim: int, index: int) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return aten.select_backward(grad, self.size(), dim, index)
+
+    return original(), backward
+
+
+@decomposition(
+    "aten::select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index)"
+    " -> Tensor",
+    typing=lambda grad, sizes, *_: _reshaped(grad, shape_from(sizes)),
+    samples="T(4), [3, 4], 0, 1",
+)
+def select_backward(grad_output: Tensor, input_sizes: list[int], dim: int, index: int) -> Tensor:
+    return grad_output.new_zeros(input_sizes).select_scatter(grad_output, dim, index)
+
+
+@decomposition(
+    "aten::select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor",
+    typing=same,
+    samples="T(3, 4), T(3), 1, -1",
+)
+def select_scatter(self: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    return internal.put(self, src, False, "aten::select/2", dim, index)
+
+
+def _slice_type(self: Value, dim: Value, *bounds: Value) -> Type:
+    shape, at = self.type.shape, axis(dim, self.type.rank)
+    if shape is None or at is None:
+        return same_rank(self)
+    size, known = shape[at], [constant(bound) for bound in bounds]
+    length = None if size is None or UNKNOWN in known else len(range(size)[slice(*known)])
+    return _reshaped(self, (*shape[:at], length, *shape[at + 1 :]))
+
+
+_BOUNDS = "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1"
+
+
+@rule(
+    view_schema("slice.Tensor", _BOUNDS),
+    typing=_slice_type,
+    view=View.PART,
+    layout=Layout.FOLLOWS,
+    samples="T(5, 4), 0, 1, None, 2; T(3, 4), -1, None, -1; T(3), 0, 2, 1; T(3), 0, -9, 9",
+)
+def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        first = 0 if start is None else int(start)
+        last = FOREVER if end is None else int(end)
+        return aten.slice_backward(grad, self.size(), dim, first, last, step)
+
+    return original(), backward
+
+
+@slice_.fold
+def whole_slice(
+    out: Builder, self: Value, dim: Value, start: Value, end: Value, step: Value
+) -> Any:
+    return self if start in (NONE, ZERO) and end in (NONE, FOREVER) and step is ONE else None
+
+
+@decomposition(
+    "aten::slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, "
+    "SymInt end, SymInt step) -> Tensor",
+    typing=lambda grad, sizes, *_: _reshaped(grad, shape_from(sizes)),
+    samples="T(2, 4), [5, 4], 0, 1, 5, 2",
+)
+def slice_backward(grad_output: Tensor, input_sizes: list[int], *bounds: int) -> Tensor:
+    return grad_output.new_zeros(input_sizes).slice_scatter(grad_output, *bounds)
+
+
+@decomposition(
+    f"aten::slice_scatter(Tensor self, Tensor src, {_BOUNDS}) -> Tensor",
+    typing=same,
+    samples="T(5, 2), T(2, 2), 0, 1, None, 2",
+)
+def slice_scatter(self: Tensor, src: Tensor, *bounds: Any) -> Tensor:
+    return internal.put(self, src, False, "aten::slice/4", *bounds)
+
+
+@decomposition(
+    view_schema("narrow", "int dim", "SymInt start", "SymInt length"),
+    typing=same_rank,
+    view=View.PART,
+    layout=Layout.FOLLOWS,
+    samples="T(5, 2), 0, 1, 3; T(2, 5), -1, -2, 2",
+)
+def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
+    first = start + self.size(dim) if start < 0 else start
+    return self.slice(dim, first, first + length)
+
+
+_DIAGONAL = "int offset=0, int dim1=0, int dim2=1"
+
+
+@rule(
+    view_schema("diagonal", _DIAGONAL),
+    typing=lambda self, *_: _reshaped(self, self.type.shape and of_rank(len(self.type.shape) - 1)),
+    view=View.PART,
+    samples="T(3, 4); T(3, 2, 4), -1, -1, 0",
+)
+def diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return aten.diagonal_backward(grad, self.size(), offset, dim1, dim2)
+
+    return original(), backward
+
+
+@decomposition(
+    "aten::diagonal_backward(Tensor grad_output, SymInt[] input_sizes, int offset, int dim1, "
+    "int dim2) -> Tensor",
+    typing=lambda grad, sizes, *_: _reshaped(grad, shape_from(sizes)),
+    samples="T(3), [3, 4], 1, 0, 1",
+)
+def diagonal_backward(grad_output: Tensor, input_sizes: list[int], *where: int) -> Tensor:
+    return grad_output.new_zeros(input_sizes).diagonal_scatter(grad_output, *where)
+
+
+@decomposition(
+    f"aten::diagonal_scatter(Tensor self, Tensor src, {_DIAGONAL}) -> Tensor",
+    typing=same,
+    samples="T(3, 4), T(3), 1",
+)
+def diagonal_scatter(self: Tensor, src: Tensor, *where: int) -> Tensor:
+    return internal.put(self, src, False, "aten::diagonal/3", *where)
+
+
+# Orders of dimensions
+
+
+def _permute_type(self: Value, dims: Value) -> Type:
+    shape, order = self.type.shape, constant(dims)
+    if shape is None or order is UNKNOWN:
+        return _reshaped(self, of_rank(dims.type.length if shape is None else len(shape)))
+    return _reshaped(self, tuple(shape[dim] for dim in order))
+
+
+def inverse_permutation(dims: list[int]) -> list[int]:
+    inverse = [0] * len(dims)
+    for position, dim in enumerate(dims):
+        inverse[dim] = position
+    return inverse
+
+
+@rule(
+    view_schema("permute", "int[] dims"),
+    typing=_permute_type,
+    view=View.WHOLE,
+    samples="T(2, 3, 4), [2, 0, -2]; T(), []",
+)
+def permute(self: Tensor, dims: list[int]) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.permute(inverse_permutation(dims))
+
+    return original(), backward
+
+
+def _transpose_type(self: Value, dim0: Value, dim1: Value) -> Type:
+    shape, first, second = self.type.shape, axis(dim0, self.type.rank), axis(dim1, self.type.rank)
+    if not shape or first is None or second is None:
+        return same_rank(self)
+    swap = {first: second, second: first}
+    return _reshaped(self, tuple(shape[swap.get(dim, dim)] for dim in range(len(shape))))
+
+
+@rule(
+    view_schema("transpose.int", "int dim0", "int dim1"),
+    typing=_transpose_type,
+    view=View.WHOLE,
+    samples="T(2, 3, 4), 0, -1; T(), 0, -1; T(3), 0, 0",
+)
+def transpose(self: Tensor, dim0: int, dim1: int) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.transpose(dim0, dim1)
+
+    return original(), backward
+
+
+@rule(
+    view_schema("t"),
+    typing=lambda self: _reshaped(self, self.type.shape and self.type.shape[::-1]),
+    view=View.WHOLE,
+    samples="T(2, 3); T(3); T()",
+)
+def t(self: Tensor) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.t()
+
+    return original(), backward
+
+
+@t.decomposition
+def t_as_transpose(self: Tensor) -> Tensor:
+    return self.transpose(0, -1)
+
+
+@t.fold
+def twice_transposed(out: Builder, self: Value) -> Value | None:
+    inner = out.definition(self, "aten::t")
+    return inner.inputs[0] if inner else None
+
+
+@decomposition(
+    *map(view_schema, ("mT", "mH", "adjoint")),
+    typing=same_rank,
+    view=View.WHOLE,
+    samples="T(2, 3, 4)",
+)
+def matrix_transpose(self: Tensor) -> Tensor:
+    return self if self.dim() == 0 else self.transpose(-2, -1)
+
+
+@decomposition(
+    *map(view_schema, ("numpy_T", "matrix_H")), typing=same_rank, view=View.WHOLE, samples="T(2, 3)"
+)
+def reversed_dimensions(self: Tensor) -> Tensor:
+    return self.permute([self.dim() - 1 - dim for dim in range(self.dim())])
+
+
+@decomposition(
+    view_schema("alias"), typing=same, view=View.WHOLE, layout=Layout.FOLLOWS, samples="T(2)"
+)
+def alias(self: Tensor) -> Tensor:
+    return self
+
+
+# Dimensions of size one
+
+
+def _unsqueeze_type(self: Value, dim: Value) -> Type:
+    shape = self.type.shape
+    if shape is None:
+        return same_dtype(self)
+    at = axis(dim, len(shape) + 1)
+    return _reshaped(self, of_rank(len(shape) + 1) if at is None else (*shape[:at], 1, *shape[at:]))
+
+
+@rule(
+    view_schema("unsqueeze", "int dim"),
+    typing=_unsqueeze_type,
+    view=View.WHOLE,
+    layout=Layout.FOLLOWS,
+    samples="T(2, 3), 1; T(2), -1; T(), 0",
+)
+def unsqueeze(self: Tensor, dim: int) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.select(dim, 0)
+
+    return original(), backward
+
+
+def _squeeze_type(self: Value, dims: Value | None = None) -> Type:
+    shape, chosen = self.type.shape, constant(dims) if dims else None
+    if not shape or chosen is UNKNOWN:
+        return _reshaped(self, () if shape == () else None)
+    every = range(len(shape))
+    at = every if chosen is None else [chosen] if isinstance(chosen, int) else chosen
+    at = [every[dim] for dim in at]
+    if any(shape[dim] is None for dim in at):
+        return same_dtype(self)
+    return _reshaped(self, tuple(n for dim, n in enumerate(shape) if n != 1 or dim not in at))
+
+
+def reshape_rule(self: Tensor, *_: Any) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.reshape(self.size())
+
+    return original(), backward
+
+
+declare(
+    view_schema("squeeze"),
+    view_schema("squeeze.dim", "int dim"),
+    view_schema("squeeze.dims", "int[] dim"),
+    rule=reshape_rule,
+    typing=_squeeze_type,
+    view=View.WHOLE,
+    layout=Layout.FOLLOWS,
+    samples="T(1, 3, 1); T(1, 3), 0; T(2, 3), -1; T(), 0; T(1, 3, 1), [1, -1]",
+)
+
+
+# New shapes
+
+
+def _reshape_type(self: Value, size: Value) -> Type:
+    shape, old = shape_from(size), self.type.shape
+    if shape and old is not None and None not in old and constant(size) is not UNKNOWN:
+        rest = math.prod(n for n in shape if n is not None)
+        shape = tuple(
+            math.prod(filter(None, old)) * (0 not in old) // rest if n is None else n for n in shape
+        )
+    return _reshaped(self, shape)
+
+
+RESHAPES: dict[str, Any] = dict(view=View.RESHAPE, layout=Layout.FOLLOWS, linear=True)
+
+reshape = declare(
+    view_schema("reshape", "SymInt[] shape"),
+    rule=reshape_rule,
+    typing=_reshape_type,
+    sharing=Sharing.MAYBE,
+    samples="T(2, 6), [3, -1]; T(1), []; T(0, 3), [3, 0]",
+    **RESHAPES,
+)
+
+
+@reshape.fold
+def same_shape(out: Builder, self: Value, size: Value) -> Value | None:
+    sized = out.definition(size, "aten::size")
+    return (
+        self if constant(size) == self.type.shape or (sized and sized.inputs[0] is self) else None
+    )
+
+
+@declare(
+    view_schema("view", "SymInt[] size"),
+    view_schema("_unsafe_view", "SymInt[] size"),
+    rule=reshape_rule,
+    typing=_reshape_type,
+    samples="T(2, 6), [3, -1]",
+    **RESHAPES,
+).decomposition
+def view(self: Tensor, size: list[int]) -> Tensor:
+    return self.reshape(size)
+
+
+def _like_other(self: Value, other: Value) -> Type:
+    return _reshaped(self, other.type.shape)
+
+
+for _name, _sharing in (("view_as", Sharing.VIEW), ("reshape_as", Sharing.MAYBE)):
+
+    @decomposition(
+        view_schema(_name, "Tensor other"),
+        typing=_like_other,
+        fixed=("other",),
+        sharing=_sharing,
+        samples="T(2, 3), T(6)",
+        **RESHAPES,
+    )
+    def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+        return self.reshape(other.size())
+
+
+def _flatten_type(self: Value, start_dim: Value, end_dim: Value) -> Type:
+    rank = self.type.rank
+    first, last = axis(start_dim, rank), axis(end_dim, rank)
+    if rank is None or first is None or last is None:
+        return _reshaped(
+            self, (None,) if (constant(start_dim), constant(end_dim)) == (0, -1) else None
+        )
+    return _reshaped(self, of_rank(max(rank, 1) - (last - first)))
+
+
+@declare(
+    view_schema("flatten.using_ints", "int start_dim=0", "int end_dim=-1"),
+    rule=reshape_rule,
+    typing=_flatten_type,
+    sharing=Sharing.MAYBE,
+    samples="T(2, 3, 4), 1; T(); T(2, 0, 4), 0, -2",
+    **RESHAPES,
+).decomposition
+def flatten(self: Tensor, start_dim: int, end_dim: int) -> Tensor:
+    sizes = self.size()
+    first, last = wrapped(start_dim, len(sizes)), wrapped(end_dim, len(sizes)) + 1
+    return self.reshape(sizes[:first] + [math.prod(sizes[first:last])] + sizes[last:])
+
+
+def _unflatten_type(self: Value, dim: Value, sizes: Value) -> Type:
+    rank, count = self.type.rank, sizes.type.length
+    return _reshaped(self, None if rank is None or count is None else of_rank(rank + count - 1))
+
+
+@declare(
+    view_schema("unflatten.int", "int dim", "SymInt[] sizes"),
+    rule=reshape_rule,
+    typing=_unflatten_type,
+    samples="T(2, 6), -1, [2, -1]; T(4, 0), 0, [-1, 2]",
+    **RESHAPES,
+).decomposition
+def unflatten(self: Tensor, dim: int, sizes: list[int]) -> Tensor:
+    old, at = self.size(), wrapped(dim, self.dim())
+    inferred = [old[at] // -math.prod(sizes) if size == -1 else size for size in sizes]
+    return self.reshape(old[:at] + inferred + old[at + 1 :])
+
+
+# Broadcasting
+
+
+def _expand_type(self: Value, size: Value, *_: Value) -> Type:
+    return _reshaped(self, shape_from(size))
+
+
+@rule(
+    view_schema("expand", "SymInt[] size", "*", "bool implicit=False"),
+    typing=_expand_type,
+    layout=Layout.FOLLOWS,
+    samples="T(3, 1), [2, -1, 4]; T(), [2]; T(1), [0]",
+)
+def expand(self: Tensor, size: list[int], implicit: bool) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return aten._grad_sum_to_size(grad, self.size())
+
+    return original(), backward
+
+
+expand.fold(lambda out, self, size, implicit: same_shape(out, self, size))
+
+
+@decomposition(
+    view_schema("expand_as", "Tensor other"),
+    typing=_like_other,
+    fixed=("other",),
+    layout=Layout.FOLLOWS,
+    samples="T(3, 1), T(2, 3, 4)",
+)
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return self.expand(other.size())
+
+
+@rule(
+    "aten::_grad_sum_to_size(Tensor(a) self, int[]? size) -> Tensor(a)",
+    typing=lambda self, size: same(self) if size is NONE else _expand_type(self, size),
+    sharing=Sharing.MAYBE,
+    linear=True,
+    samples="T(2, 3, 4), [3, 1]; T(2), []; T(2), None; T(2, 3), [2, 3]",
+)
+def sum_to_size(self: Tensor, size: list[int] | None) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.expand(self.size())
+
+    return original(), backward
+
+
+sum_to_size.fold(lambda out, self, size: self if size is NONE else same_shape(out, self, size))
+
+declare(
+    view_schema("as_strided", "SymInt[] size", "SymInt[] stride", "SymInt? storage_offset=None"),
+    typing=_expand_type,
+)

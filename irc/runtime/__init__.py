@@ -1,0 +1,1 @@
+"""Back ends. They know primitives, not derivatives."""

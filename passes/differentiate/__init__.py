@@ -1,0 +1,113 @@
+"""Reverse mode: from a functionalized graph to its forward, backward and joint graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from irc.errors import raise_first
+from irc.ir import types
+from irc.ir.deadcode import prune
+from irc.ir.nodes import Graph, Node, Origin, Value, Values
+from irc.passes import guards
+from irc.passes.differentiate.boundary import with_structure
+from irc.passes.differentiate.residuals import connect, spliced
+from irc.passes.differentiate.reverse import ReverseSweep
+from irc.passes.differentiate.shares import Share, gradient_name
+from irc.passes.requires_grad import varied
+
+
+@attrs.frozen
+class Derivative:
+    """The parts from which the three graphs are put together. None of them writes, but for
+    forward's final copies into its inputs."""
+
+    primal: Graph
+    forward_nodes: Sequence[Node]
+    copies: Sequence[Node]
+    saved: Values
+    cotangents: dict[int, Value]  # By the position of their outputs.
+    backward_nodes: Sequence[Node]
+    grads: dict[Value, Value]  # By their inputs.
+
+    def forward(self) -> Graph:
+        nodes = [*self.forward_nodes, *self.copies]
+        return self._graph(self.primal.inputs, nodes, self.primal.outputs + self.saved)
+
+    def backward(self) -> Graph:
+        inputs = (*self.saved, *self.cotangents.values())
+        nodes, grads = tuple(self.backward_nodes), tuple(self.grads.values())
+        return Graph(inputs, nodes, grads, origin=self.primal.origin)
+
+    def joint(self) -> Graph:
+        inputs = (*self.primal.inputs, *self.cotangents.values())
+        nodes = [*self.forward_nodes, *self.backward_nodes, *self.copies]
+        return self._graph(inputs, nodes, (*self.primal.outputs, *self.grads.values()))
+
+    def _graph(self, inputs: Values, nodes: Sequence[Node], outputs: Values) -> Graph:
+        nodes = prune(nodes, outputs)
+        return self.primal.replace(inputs=inputs, nodes=nodes, outputs=outputs, updates=())
+
+
+def split_copies(graph: Graph) -> tuple[Sequence[Node], Sequence[Node]]:
+    """A functionalized graph's nodes, and its final copies into its inputs."""
+    end = len(graph.nodes)
+    while end and graph.nodes[end - 1].op.writes:
+        end -= 1
+    return graph.nodes[:end], graph.nodes[end:]
+
+
+def cotangent_positions(graph: Graph) -> list[int]:
+    own = graph.outputs[: len(graph.outputs) - len(graph.updates)]
+    return [i for i, value in enumerate(own) if value.type.holds_float]
+
+
+def reverse(graph: Graph, wrt: Sequence[Value], only_reached: bool = False) -> Derivative:
+    """Needs a functionalized and specialized graph whose ops have rules. With `only_reached`,
+    inputs that no gradient can reach are left out."""
+    nodes, copies = split_copies(graph)
+    sweep = ReverseSweep(graph.inputs, nodes, varied(nodes, wrt))
+    taken = {value.name for value in graph.inputs}
+    cotangents = {}
+    for position in cotangent_positions(graph):
+        output = graph.outputs[position]
+        sweep.origin = _origin_of(sweep, output)
+        cotangent = cotangents[position] = _cotangent_for(output, taken)
+        if output in sweep.active:
+            if output.type.kind == "Tensor":
+                size, dtype = sweep.call("aten::size", output), sweep.call("prim::dtype", output)
+                sweep.nodes += guards.like_guard(cotangent, size, dtype, f"output {position}")
+            sweep.accumulate(output, sweep.share(cotangent))
+    sweep.sweep(nodes)
+    raise_first(sweep.obstacles)
+
+    grads = {}
+    for value in wrt:
+        share: Share | None = sweep.take(value)
+        if share or not only_reached:
+            sweep.origin = Origin("input", value.name, backward=True)
+            grads[value] = with_structure(sweep, value, share, gradient_name(value))
+    connected = connect(sweep, graph.inputs, nodes, list(grads.values()))
+    forward = spliced(connected.first, nodes, connected.forward)
+    saved = tuple(connected.saved)
+    return Derivative(graph, forward, copies, saved, cotangents, connected.backward, grads)
+
+
+def _origin_of(sweep: ReverseSweep, value: Value) -> Origin | None:
+    node = sweep.defs.get(value)
+    return (
+        node.origin.derived()
+        if node and node.origin
+        else Origin("input", value.name, backward=True)
+    )
+
+
+def _cotangent_for(output: Value, taken: set[str]) -> Value:
+    name = stem = gradient_name(output, "cotangent")
+    count = 0
+    while name in taken:
+        count += 1
+        name = f"{stem}.{count}"
+    taken.add(name)
+    return Value(types.unmarked(output.type), name)

@@ -1,0 +1,166 @@
+"""Gradients that may be absent at run time, and the code that sums and merges them.
+
+An absent gradient is not a tensor of zeros, because `0 * inf` is NaN. So each gradient has a flag,
+and no rule runs on one whose flag is false.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from irc.ir import types
+from irc.ir.builder import Arm, Builder
+from irc.ir.nodes import FALSE, NONE, TRUE, Attributes, Value, Values, literal
+from irc.ir.op import Op
+from irc.ops import gradients
+from irc.passes.differentiate.facts import Facts
+
+_DTYPE_QUERIES = ("prim::dtype", "aten::is_floating_point", "aten::is_complex")
+
+
+class Share(NamedTuple):
+    value: Value  # While it is not present, this is None or zeros.
+    present: Value = TRUE
+
+    @property
+    def is_optional(self) -> bool:
+        return self.value.type.kind == "Optional"
+
+
+def gradient_name(primal: Value, suffix: str = "grad") -> str:
+    name = primal.name or "value"
+    return f"_{name}.{suffix}" if name[0].isdigit() else f"{name}.{suffix}"
+
+
+def leader_for(facts: Facts, op: Op, value: Value) -> Value:
+    """The value that answers a query in place of `value`."""
+    if op.name == "prim::device":
+        return value
+    leaders = facts.dtype_leader if op.name in _DTYPE_QUERIES else facts.shape_leader
+    return leaders.get(value, value)
+
+
+class ShareBuilder(Builder):
+    """A builder that knows the arithmetic of shares."""
+
+    def share(self, value: Value, present: Value = TRUE) -> Share | None:
+        """The share for what a rule returns or a container holds, which may be None."""
+        if not value.type.holds_tensor:
+            return None
+        if value.type.kind == "Optional":
+            given = self.call("aten::__isnot__", value, NONE, name="present")
+            present = self.call("aten::__and__", present, given, name="present")
+        return Share(value, present)
+
+    def settled(self, share: Share) -> Share:
+        """The share, with what the enclosing branches have tested."""
+        if share.present is not TRUE and self.decided(share.present):
+            return Share(self.narrow(share.value))
+        return share
+
+    def sum(self, first: Share, second: Share, name: str) -> Share:
+        value = gradients.add(self, first.value, second.value, name)
+        return Share(value, self.either(first.present, second.present))
+
+    def either(self, first: Value, second: Value) -> Value:
+        if first is TRUE or second is TRUE:
+            return TRUE
+        return self.call("aten::__or__", first, second, name="present")
+
+    def dense(self, share: Share | None, primal: Value, name: str = "") -> Value:
+        """The share's value, or zeros."""
+        name = name or gradient_name(primal)
+        value = share.value if share else NONE
+        return self.if_some(
+            value, lambda some: some, lambda: gradients.zeros(self, primal, name), name
+        )
+
+    def optional(self, share: Share | None) -> Value:
+        """The share's value, or None."""
+        if share is None:
+            return NONE
+        test = self.definition(share.present, "aten::__isnot__")
+        if test and test.inputs[0] is share.value:
+            return share.value
+        return self.branch(share.present, lambda: [share.value], lambda: [NONE])[0]
+
+    def merge_shares(
+        self,
+        condition: Value,
+        arms: Sequence[Arm],
+        shares: Mapping[str | Value, Sequence[Share | None]],
+        attrs: Attributes = (),
+        others: Values = (),
+    ) -> list[Share]:
+        """Put two arms into a branch, and merge each pair of shares that they made. The arms'
+        outputs, which are like `others`, come first, each as a share that is always present."""
+        like = list(others)
+        for key, pair in shares.items():
+            name = key if isinstance(key, str) else gradient_name(key)
+            like += (Value(types.ANY, name), Value(types.BOOL, "present"))
+            for arm, share, taken in zip(arms, pair, (True, False)):
+                value, present = share or (NONE, FALSE)
+                arm.outputs += (value, literal(taken) if present is condition else present)
+        merged = self.merge(condition, arms, tuple(like), attrs)
+        count = len(others)
+        pairs = zip(merged[count::2], merged[count + 1 :: 2])
+        return [*map(Share, merged[:count]), *(self._merged(*pair) for pair in pairs)]
+
+    def _merged(self, value: Value, present: Value) -> Share:
+        return Share(self.narrow(value) if present is TRUE else value, present)
+
+
+@attrs.define
+class Form:
+    """How a loop carries a share: it must be the same on every trip."""
+
+    type: types.Type
+    flagged: bool = False
+
+    @staticmethod
+    def of(share: Share, primal: Value) -> Form:
+        whole = gradients.gradient_type(primal.type)
+        type_ = whole if whole.kind == "Tensor" else types.required(share.value.type)
+        return Form(type_, share.present is not TRUE)
+
+    def widen(self, share: Share | None) -> bool:
+        """Make room for what a trip hands on, and say whether that changed anything."""
+        before = (self.type, self.flagged)
+        self._admit(share)
+        if share is None or share.is_optional:
+            self.type = types.optional(self.type)
+        return before != (self.type, self.flagged)
+
+    def start_with(self, share: Share | None, primal: Value) -> None:
+        """Make room for the first share. Zeros stand in for None: that is cheap once, and spares
+        a test on every trip."""
+        if primal.type.kind == "Optional":
+            self.widen(share)
+            return
+        self._admit(share)
+        if (share is None or share.is_optional) and primal.type.kind != "Tensor":
+            self.type = types.join(self.type, gradients.gradient_type(primal.type))
+
+    def _admit(self, share: Share | None) -> None:
+        self.flagged |= share is None or share.present is not TRUE
+        if share and types.required(self.type).kind != "Tensor":
+            self.type = types.join(self.type, types.required(share.value.type))
+
+    def params(self, name: str) -> Share:
+        return Share(Value(self.type, name), Value(types.BOOL, "present") if self.flagged else TRUE)
+
+    def values(self, out: ShareBuilder, share: Share | None, primal: Value) -> Values:
+        """The share as the values that the loop carries."""
+        if self.type.kind == "Optional":
+            value = share.value if share else NONE
+        else:
+            value = out.dense(share, primal)
+        present = share.present if share else FALSE
+        return (out.coerce(value, self.type), present)[: 1 + self.flagged]
+
+
+def parts(share: Share) -> Values:
+    return share[: 1 + (share.present is not TRUE)]

@@ -1,0 +1,86 @@
+"""Turns every write into a pure update, but for final copies into the inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irc.ir.nodes import Graph, Node, Value, walk
+from irc.ir.op import Op
+from irc.ir.rewrite import Rewriter, rewrite
+from irc.ir.types import Type
+from irc.passes import guards
+from irc.passes.functionalize.conflicts import Conflicts, Level, written_operands
+from irc.passes.functionalize.direct import apply_writes
+from irc.passes.functionalize.heap import through_heap
+from irc.passes.functionalize.layout import as_views
+from irc.script.templates import Expander
+
+
+def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
+    """Needs a graph without objects or grad mode. List and dict inputs that it changes become
+    updates. With `guard_overlap`, it checks that no written input shares memory with another."""
+    graph = Expander(False, _hides_writes).run(graph)
+    depths = {
+        _depth(value.type)
+        for node in walk(graph.nodes)
+        if node.op.writes
+        for value in written_operands(node)
+    }
+    # Outermost containers first: once those are values, it is plain what each of them holds.
+    for depth in sorted(depths, reverse=True):
+        graph = _functionalize_level(graph, lambda type_, depth=depth: _is_level(type_, depth))  # type: ignore[misc]
+    if 0 in depths:
+        graph = rewrite(graph, _without_strides)
+    return _with_overlap_guard(graph) if guard_overlap and graph.written else graph
+
+
+def _hides_writes(op: Op) -> bool:
+    return bool(op.writes) and op.functional is None
+
+
+def _depth(type_: Type) -> int:
+    """How deep lists and dicts nest in a type."""
+    return (type_.kind in ("List", "Dict")) + max(map(_depth, type_.args), default=0)
+
+
+def _is_level(type_: Type, depth: int) -> bool:
+    return type_.kind in ("Tensor", "List", "Dict") and _depth(type_) == depth
+
+
+def _functionalize_level(graph: Graph, level: Level) -> Graph:
+    conflicts = Conflicts(graph, level)
+    if conflicts.found and (plainer := as_views(graph, conflicts)):
+        graph, conflicts = plainer, Conflicts(plainer, level)
+    if conflicts.found:
+        graph = through_heap(graph, conflicts)
+        conflicts = Conflicts(graph, level)
+    return apply_writes(graph, conflicts)
+
+
+def _without_strides(node: Node, out: Rewriter) -> Sequence[Value]:
+    """A pure update need not have the strides of the tensor that it stands for."""
+    if node.kind in ("aten::view", "aten::_unsafe_view") and node.op.known:
+        return out.apply("aten::reshape", node.inputs, (), node.outputs)
+    return out.keep(node)
+
+
+def _with_overlap_guard(graph: Graph) -> Graph:
+    """Attributes are taken to be distinct from each other."""
+    groups: dict[tuple[bool, bool], list[Value]] = {}
+    for value in graph.inputs:
+        if value.type.holds_tensor:
+            key = (value.name in graph.written, value.name in graph.attributes)
+            groups.setdefault(key, []).append(value)
+    arguments, attributes = groups.get((True, False), []), groups.get((True, True), [])
+    read_arguments, read_attributes = groups.get((False, False), []), groups.get((False, True), [])
+    out = Expander(True, lambda op: op.name == "aten::values")
+    pairs = (
+        (arguments, arguments),
+        (arguments, read_arguments + attributes + read_attributes),
+        (attributes, read_arguments),
+    )
+    for written, others in pairs:
+        alone = written is others and len(written) == 1 and written[0].type.kind == "Tensor"
+        if written and others and not alone:
+            guards.overlap_guard(out, written, others)
+    return graph.replace(nodes=[*out.nodes, *graph.nodes])

@@ -1,0 +1,91 @@
+"""Resolves `no_grad` and its kin at compile time. Each stop becomes an `aten::detach`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from irc.ir.nodes import FALSE, TRUE, Graph, Node, Value, used_in
+from irc.ir.op import Sharing
+from irc.ir.rewrite import Rewriter
+from irc.passes.variables import Threading
+from irc.script.templates import run_script
+
+AUTOGRAD_CALLS = ("aten::grad", "aten::backward", "prim::grad")
+_REBINDING = ("aten::detach_", "aten::requires_grad_")
+_KINDS = ("aten::set_grad_enabled", "aten::is_grad_enabled", "aten::retain_grad", *_REBINDING)
+_MODE = "grad mode"
+
+
+def resolve_grad_mode(graph: Graph) -> Graph:
+    """Needs a graph without objects. Grad mode is on when it is called."""
+    return _Resolver().run(graph) if graph.uses(*_KINDS) else graph
+
+
+def without_grad(out: Rewriter, node: Node) -> Sequence[Value]:
+    """Rebuild a node as autograd sees it under `no_grad`."""
+    op = node.op
+
+    def detached(values: Sequence[Value]) -> list[Value]:
+        return [
+            out.map_tensors(lambda t: out.call("aten::detach", t, name=t.name), v) for v in values
+        ]
+
+    computes = op.differentiable and op.sharing is not Sharing.HOLDS and not op.effect
+    if not computes or not any(value.type.holds_tensor for value in node.inputs):
+        return out.rebuild(node)
+    if op.writes:  # The written tensor keeps its history, as if written through a detached alias.
+        results = out.rebuild(node.with_inputs(detached(node.inputs)))
+        return [node.inputs[i] for i in op.writes] if op.returns_written else results
+    if op.returns_self:  # Then it is the very tensor, history and all.
+        (same,) = run_script(out, op.returns_self, node.inputs)
+        return out.branch(same, lambda: node.inputs[:1], lambda: detached(out.rebuild(node)))
+    return detached(out.rebuild(node))
+
+
+class _Resolver(Threading):
+    def __init__(self) -> None:
+        super().__init__()
+        self.variables[_MODE] = TRUE
+
+    def assigns(self, node: Node) -> Iterable[Hashable]:
+        return (_MODE,) if node.kind == "aten::set_grad_enabled" else ()
+
+    def step(self, node: Node) -> Sequence[Value]:
+        kind, enabled = node.kind, self.variables[_MODE]
+        if node.op.schema and kind in _KINDS:
+            if kind == "aten::set_grad_enabled":
+                self.variables[_MODE] = node.inputs[0]
+            if kind in _REBINDING:
+                return (self._rebind(node),)
+            if kind == "aten::retain_grad":
+                return self.rebuild(node)
+            return [enabled] * len(node.outputs)
+        if not any(value.type.holds_tensor for value in node.inputs):
+            return self.rebuild(node)
+        return self.branch(
+            enabled, lambda: self.rebuild(node), lambda: without_grad(self, node), node.outputs
+        )
+
+    def _rebind(self, node: Node) -> Value:
+        """These change the history of a tensor, not its values."""
+        tensor = node.inputs[0]
+        if node.kind == "aten::requires_grad_" and node.inputs[1] is TRUE:
+            return tensor  # Any tensor can be asked for its gradient here.
+        if node.kind == "aten::requires_grad_" and node.inputs[1] is not FALSE:
+            raise node.error("requires_grad_ needs a constant flag")
+        if not self._has_one_name(tensor):
+            cause = f"{node.kind} changes a tensor that may have other names"
+            raise node.error(cause, "write `x = x.detach()` instead")
+        result = self.call("aten::detach", tensor, name=tensor.name)
+        self.env.update({old: result for old, new in self.env.items() if new is tensor})
+        return result
+
+    def _has_one_name(self, tensor: Value) -> bool:
+        """Whether the current block made it, and has not passed it on since."""
+        for node in reversed(self.nodes):
+            makes_new = node.op.sharing is Sharing.FRESH or node.kind == "aten::detach"
+            if tensor in node.outputs:
+                return makes_new and not node.blocks
+            if tensor in used_in([node]) and (node.blocks or not makes_new):
+                return False
+        return False

@@ -1,0 +1,132 @@
+"""Checks that emitted code makes of its inputs: whatever it assumes, it tests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from irc.ir import types
+from irc.ir.builder import Builder
+from irc.ir.dtypes import DType
+from irc.ir.nodes import Node, Value, literal
+from irc.script import Tensor
+from irc.script.templates import run_script
+
+
+def _check(out: Builder, found: Value, expected: Value, message: str) -> None:
+    """Emitted by hand: a script would be specialized again for each message."""
+    differs = out.call("aten::ne", found, expected, name="differs")
+    out.branch(differs, lambda: out.fail(message, "builtins.ValueError") or (), lambda: ())
+
+
+def type_guards(inputs: Iterable[Value]) -> list[Node]:
+    """Code that raises unless each input has the dtype, rank and sizes that its type states."""
+    out = Builder(pure=False)  # A pure builder would take the types for granted.
+    for value in inputs:
+        type_ = value.type
+        if type_.kind != "Tensor" or type_ is types.TENSOR:
+            continue
+        found, expected = [], []
+        if type_.dtype is not None:
+            found.append(out.call("prim::dtype", value))
+            expected.append(int(type_.dtype))
+        if type_.shape is not None:
+            found.append(out.call("aten::dim", value))
+            expected.append(len(type_.shape))
+        message = f"the input '{value.name}' must be {_described(type_)}"
+        _check(out, out.make_list(found, name="found"), literal(expected), message)
+        for dim, size in enumerate(type_.shape or ()):
+            if size is not None:
+                _check(out, out.call("aten::size", value, dim), literal(size), message)
+    return out.nodes
+
+
+def _described(type_: types.Type) -> str:
+    dtype = "" if type_.dtype is None else f"{DType(type_.dtype).common_name} "
+    shape = type_.shape
+    if shape is None:
+        return f"a {dtype}tensor"
+    if any(size is not None for size in shape):
+        return f"a {dtype}tensor of size [{', '.join('*' if n is None else str(n) for n in shape)}]"
+    return f"a {dtype}tensor of {len(shape)} dimension{'s' * (len(shape) != 1)}"
+
+
+def like_guard(value: Value, size: Value, dtype: Value, of: str) -> list[Node]:
+    """Code that raises unless a cotangent or a tangent has the given size and dtype."""
+    out = Builder(pure=False)
+    message = f"'{value.name}' must have the size and the dtype of {of}"
+    run_script(out, _require_like, [value, size, dtype, literal(message)])
+    return out.nodes
+
+
+def _require_like(tensor: Tensor, size: list[int], dtype: int, message: str) -> None:
+    if (tensor.size() != size) | (tensor.dtype != dtype):
+        raise ValueError(message)
+
+
+def contiguity_guards(out: Builder, inputs: Iterable[Value]) -> None:
+    for value in inputs:
+        message = (
+            f"the input '{value.name}' must be contiguous: that decides whether a write is seen "
+            "through a reshape"
+        )
+        _check(out, out.call("aten::is_contiguous", value), literal(True), message)
+
+
+def overlap_guard(out: Builder, written: Sequence[Value], others: Sequence[Value]) -> None:
+    """Raise if a tensor of a written input shares its storage with any other of these inputs."""
+    mine, their = _tensors_of(out, written), _tensors_of(out, others)
+    run_script(out, _require_apart, [*mine, *their, literal(written is others)])
+
+
+def _tensors_of(out: Builder, inputs: Sequence[Value]) -> tuple[Value, Value]:
+    """A list of all tensors in the inputs, and a list of the inputs' names, one for each."""
+    plain = [value for value in inputs if value.type.kind == "Tensor"]
+    lists = (
+        out.make_list(plain, types.TENSOR, "tensors"),
+        out.make_list([literal(value.name) for value in plain], types.STR, "names"),
+    )
+    for value in inputs:
+        if value.type.kind != "Tensor":
+            lists = _gather(out, value, literal(value.name), lists)
+    return lists
+
+
+def _gather(out: Builder, value: Value, name: Value, lists: Sequence[Value]) -> Any:
+    kind = value.type.kind
+    if kind == "Tensor":
+        return out.call("irc::append", lists[0], value), out.call("irc::append", lists[1], name)
+    if not value.type.holds_tensor or kind not in ("Optional", "Tuple", "List", "Dict"):
+        return lists
+    if kind == "Optional":
+        given = out.call("aten::__isnot__", value, None)
+        return out.branch(
+            given, lambda: _gather(out, out.narrow(value), name, lists), lambda: lists
+        )
+    if kind == "Tuple":
+        for item in out.unpack(value):
+            lists = _gather(out, item, name, lists)
+        return lists
+    items = out.call("aten::values", value) if kind == "Dict" else value
+    return out.repeat(
+        out.call("aten::len", items),
+        lists,
+        lambda i, carried: _gather(out, out.call("aten::__getitem__", items, i), name, carried),
+    )
+
+
+def _require_apart(
+    written: list[Tensor],
+    names: list[str],
+    others: list[Tensor],
+    other_names: list[str],
+    same: bool,
+) -> None:
+    for i, tensor in enumerate(written):
+        storage = tensor.as_strided([0], [1], 0)  # No op tests for overlap, but this shows storage.
+        for j in range(i if same else len(others)):
+            if storage.is_set_to(others[j].as_strided([0], [1], 0)):
+                raise ValueError(
+                    f"the inputs '{names[i]}' and '{other_names[j]}' share memory, and the program "
+                    "writes one of them: pass a clone"
+                )

@@ -1,0 +1,89 @@
+"""Undoes what PyTorch's executor did to a graph: subgraphs, guards, fallbacks and profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from irc.ir.nodes import FALSE, NONE, TRUE, Graph, Node, Value, uninitialized
+from irc.ir.op import CONSTANT
+from irc.ir.rewrite import Rewriter
+from irc.ops import gradients
+
+_SUBGRAPHS = {
+    "prim::DifferentiableGraph",
+    "prim::TensorExprGroup",
+    "prim::FusionGroup",
+    "prim::CudaFusionGroup",
+    "prim::FallbackGraph",
+    "prim::fork",
+}
+_IDENTITIES = {"prim::profile", "prim::profile_ivalue", "aten::wait"}
+# Each picks between a specialized arm and a fallback that computes the same.
+_CHECKS = {
+    "prim::RequiresGradCheck",
+    "prim::TypeCheck",
+    "prim::TensorExprDynamicGuard",
+    "prim::CudaFusionGuard",
+}
+_UNDEFINED_TESTS = {"prim::AutogradAnyNonZero", "prim::AutogradAllZero", "prim::AutogradAllNonZero"}
+_KINDS = (
+    *_SUBGRAPHS,
+    *_IDENTITIES,
+    *_CHECKS,
+    *_UNDEFINED_TESTS,
+    *("prim::ConstantChunk", "prim::BroadcastSizes"),
+    *("prim::GradOf", "prim::AutogradZero", "prim::AutogradAdd"),
+)
+
+
+def inline(graph: Graph) -> Graph:
+    """Put each subgraph's nodes in its place. The marks on values go too: the executor's say that
+    nothing requires grad."""
+    return _Inliner().run(graph) if graph.uses(*_KINDS) else graph
+
+
+class _Inliner(Rewriter):
+    """An undefined tensor becomes None. Tensor inputs are defined, so every test for one folds."""
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        kind, inputs = node.kind, node.inputs
+        if kind in _SUBGRAPHS:
+            return self._inline_subgraph(node)
+        if kind in _IDENTITIES:
+            return inputs
+        if kind in _CHECKS:
+            return (*inputs[: len(node.outputs) - 1], TRUE)
+        if kind in _UNDEFINED_TESTS:
+            defined = [value is not NONE for value in inputs]
+            holds = all(defined) if kind == "prim::AutogradAllNonZero" else any(defined)
+            return (TRUE if holds != (kind == "prim::AutogradAllZero") else FALSE,)
+        if kind == "prim::AutogradZero":
+            return (NONE,)
+        if kind == "prim::AutogradAdd":
+            return (gradients.add(self, *inputs[:2]),)
+        if kind == "prim::GradOf":
+            defined_any = any(value is not NONE for value in inputs)
+            return self.inline(node.blocks[0]) if defined_any else [NONE] * len(node.outputs)
+        if kind == "prim::ConstantChunk":
+            pieces = self.call("aten::chunk", inputs[0], node.attr("chunks"), node.attr("dim"))
+            return self.unpack(pieces, len(node.outputs), node.outputs)
+        if kind == "prim::BroadcastSizes":
+            return (reduce(lambda a, b: self.call(kind, a, b), inputs),)
+        if kind == "prim::CallFunction" and self._is_fallback(inputs[0]):
+            self.fail("the executor's fallback for these inputs is not in the text")
+            return [uninitialized(value.type) for value in node.outputs]
+        return self.rebuild(node)
+
+    def _inline_subgraph(self, node: Node) -> Sequence[Value]:
+        body = node.attr("Subgraph")
+        if not isinstance(body, Graph):
+            raise node.error(f"the body of {node.kind} is not in the text")
+        if len(body.inputs) != len(node.inputs) or len(body.outputs) < len(node.outputs):
+            raise node.error(f"{node.kind} does not match the inputs and results of its body")
+        self.env.update(zip(body.inputs, node.inputs))
+        return self.inline(body)[: len(node.outputs)]  # The rest are its saved values.
+
+    def _is_fallback(self, function: Value) -> bool:
+        node = self.defs.get(function)
+        return bool(node and node.op is CONSTANT and node.attr("fallback"))

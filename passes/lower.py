@@ -1,0 +1,274 @@
+"""Turns a functionalized graph into one that PyTorch can run.
+
+Each update works in place where nothing can see the old value, and on a copy elsewhere. So
+filling a buffer or a tape in a loop costs one item a trip.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irc.ir import types
+from irc.ir.emitter import constant
+from irc.ir.nodes import NONE, Block, Graph, Literal, Node, Uninitialized, Value, Values, literal
+from irc.ir.op import IF, LOOP, TABLE, Op, View
+from irc.ops.copies import follow
+from irc.passes.ownership import Ownership, Site
+from irc.script.templates import Expander, Expands, run_script
+
+_BLANKS = {"bool": False, "int": 0, "float": 0.0, "Scalar": 0, "str": "", "Device": "cpu"}
+
+
+def lower(graph: Graph, expands: Expands | None = None, tensors: bool = True) -> Graph:
+    """Needs a functionalized graph. Without `tensors`, only lists and dicts change in place.
+    Views that it `expands` are decomposed."""
+    if not any(_needs_lowering(op) for op in graph.ops):
+        return graph
+    return _Lowering(_Plan(graph, tensors), expands).run(graph)
+
+
+def _needs_lowering(op: Op) -> bool:
+    return bool(op.in_place or op.writes) or op.name.startswith("irc::") or op in (IF, LOOP)
+
+
+class _Plan(Ownership):
+    """Where to copy, so that everything else can change in place."""
+
+    def __init__(self, graph: Graph, tensors: bool) -> None:
+        super().__init__(graph)
+        self.copied: set[Site] = set()
+        self.cloned: set[Value] = set()  # Small views, copied in place of their large base.
+        self.same: dict[Value, Value] = {}  # The older value that is the very same object.
+        self.updates = {
+            node
+            for node in self.live.position
+            if node.op.in_place and (tensors or node.outputs[0].type.kind != "Tensor")
+        }
+        self.run(node.inputs[0] for node in self.updates)
+
+    def visit(self, node: Node, position: int) -> None:
+        if node in self.updates:
+            self.move(node.inputs[0], (node, 0), position, node.outputs[0])
+
+    def move(self, value: Value, site: Site, position: int, taker: Value) -> None:
+        free = value in self.owned and self.live.reads_at(value, position) == 1
+        views = self._views_in_the_way(value, position) if free else None
+        if views is None or self.live.is_live(value, position):
+            self.copied.add(site)
+        else:
+            self.cloned.update(views)
+
+    def _views_in_the_way(self, root: Value, position: int) -> list[Value] | None:
+        """The partial views that are still in use. None if anything larger is."""
+        views, seen, pending = [], {root}, [root]
+        while pending:
+            for borrower in self.borrowers_of(pending.pop(), root):
+                node = self.defs.get(borrower)
+                if borrower in seen or borrower in self.cloned:
+                    continue
+                seen.add(borrower)
+                if node and node.op.view is View.PART:
+                    if self.observers(borrower, root, position, now=True):
+                        views.append(borrower)
+                elif self.live.is_live(borrower, position) or self.live.reads_at(
+                    borrower, position
+                ):
+                    return None
+                else:
+                    pending.append(borrower)
+        return views
+
+    def is_invariant(self, loop: Node, index: int) -> bool:
+        """Whether a carry is one object on every trip, once its updates work in place."""
+        (body,) = loop.blocks
+        copied = (body, index + 1) in self.copied
+        return not copied and self._oldest(body.outputs[index + 1]) is body.inputs[index + 1]
+
+    def _oldest(self, value: Value) -> Value:
+        """The first name of the object that `value` is."""
+        chain = []
+        while value not in self.same and (older := self._older(value)):
+            chain.append(value)
+            value = older
+        oldest = self.same.get(value, value)
+        self.same.update(dict.fromkeys([*chain, value], oldest))
+        return oldest
+
+    def _older(self, value: Value) -> Value | None:
+        node = self.defs.get(value)
+        if node in self.updates:
+            return None if (node, 0) in self.copied else node.inputs[0]
+        if node is None or not node.blocks or value not in self.wanted and node.op is IF:
+            return None
+        index = node.outputs.index(value)
+        if node.op is LOOP:
+            handed_on = (node, index + 2) not in self.copied and self.is_invariant(node, index)
+            return node.inputs[index + 2] if handed_on else None
+        first, second = (self._oldest(block.outputs[index]) for block in node.blocks)
+        copied = any((block, index) in self.copied for block in node.blocks)
+        return first if first is second and not copied else None
+
+    def sharing(self, written: Sequence[Value]) -> set[Value]:
+        """The values that may refer to the memory of these inputs."""
+        return self.reachable(written, lambda v: v.type.holds_tensor and v not in self.cloned)
+
+
+class _Lowering(Expander):
+    def __init__(self, plan: _Plan, expands: Expands | None) -> None:
+        super().__init__(False, expands)
+        self.plan = plan
+
+    def run(self, graph: Graph, inputs: Sequence[Value] | None = None) -> Graph:
+        """What is read after the final copies into the inputs must not share their memory."""
+        copies = [node for node in graph.nodes if node.op.writes]
+        body = tuple(node for node in graph.nodes if not node.op.writes)
+        read = (*graph.outputs, *(node.inputs[1] for node in copies))
+        values = self.inline(Block((), body, read))
+        shared = self.plan.sharing([node.inputs[0] for node in copies]) if copies else set()
+        for i, old in enumerate(read):
+            if old in shared:
+                values[i] = self.map_tensors(self._clone, values[i])
+        outputs = [self._defined(value) for value in values[: len(graph.outputs)]]
+        for node, value in zip(copies, values[len(outputs) :]):
+            self.origin = node.origin
+            self._write_back(node.inputs[0], value)
+        return graph.replace(nodes=self.nodes, outputs=outputs)
+
+    def _write_back(self, target: Value, value: Value) -> Values:
+        kind = target.type.kind
+        if kind == "Optional":
+            given = self.call("aten::__isnot__", target, NONE)
+            self.branch(given, lambda: self._write_back(self.narrow(target), value), tuple)
+        elif kind == "Tensor":
+            self.call("aten::copy_", target, self.narrow(value), False)
+        elif kind == "Tuple":
+            for pair in zip(self.unpack(target), self.unpack(self.narrow(value))):
+                self._write_back(*pair)
+        elif kind in ("List", "Dict") and target.type.holds_tensor:
+            pair = (target, self.narrow(value))
+            keys = self.call("aten::keys", target) if kind == "Dict" else None
+
+            def step(index: Value, _: Values) -> Values:
+                place = self.call("aten::__getitem__", keys, index) if keys else index
+                return self._write_back(*(self.call("aten::__getitem__", v, place) for v in pair))
+
+            self.repeat(self.call("aten::len", target), (), step)
+        return ()
+
+    def visit(self, node: Node) -> Sequence[Value]:  # type: ignore[override]
+        original = self.original
+        if node.op is IF:
+            return self._lower_if(original, node)
+        if node.op is LOOP:
+            return self._lower_loop(original, node)
+        if node.kind == "irc::track":
+            return node.inputs
+        if node.kind == "irc::conform" and node.op.decomposition:
+            return run_script(
+                self, node.op.decomposition, node.inputs, None, [node.outputs[0].name]
+            )
+        if node.kind == "irc::overwrite":
+            result = self._clone(node.inputs[0])
+            self.call(
+                "aten::copy_",
+                *(self.call("aten::detach", v) for v in (result, node.inputs[1])),
+                False,
+            )
+            return (result,)
+        copied = (original, 0) in self.plan.copied
+        if node.kind.startswith("irc::") or (original in self.plan.updates and not copied):
+            base = self._handed_on(node.inputs[0], (original, 0), node.outputs[0])
+            self._write(node.op, base, node.inputs[1:])
+            return (base,)
+        if copied and not node.op.in_place:
+            node = node.with_inputs([self._copy(node.inputs[0], node.outputs[0])])
+        if any(isinstance(value, Uninitialized) for value in node.inputs):
+            node = node.with_inputs(map(self._defined, node.inputs))
+        outputs = self.keep(node)
+        return [self._clone(v) if v in self.plan.cloned else v for v in outputs]
+
+    def _write(self, op: Op, base: Value, operands: Values) -> None:
+        assert op.in_place
+        if op.name != "irc::put":
+            self.apply(op.in_place, (base, *map(self._defined, operands)))
+            return
+        value, accumulate, *path = operands
+        view = follow(self, base, *path)
+        if constant(accumulate):
+            self.call("aten::add_", view, value, 1)
+        else:
+            self.call("aten::copy_", view, value, False)
+
+    def _lower_if(self, original: Node, node: Node) -> Sequence[Value]:
+        arms = [self.capture(lambda: self._yields(block, node.outputs)) for block in node.blocks]  # noqa: B023
+        results = list(node.outputs)
+        kept = []
+        for i, (first, second) in enumerate(zip(arms[0].outputs, arms[1].outputs)):
+            if first is second:
+                results[i] = first
+            else:
+                kept.append(i)
+        blocks = tuple(Block((), tuple(a.nodes), tuple(a.outputs[i] for i in kept)) for a in arms)
+        outputs = tuple(node.outputs[i] for i in kept)
+        self.nodes.append(Node(IF, node.inputs, outputs, node.origin, (), blocks))
+        return results
+
+    def _lower_loop(self, original: Node, node: Node) -> Sequence[Value]:
+        (body,) = node.blocks
+        params = body.inputs[1:]
+        initial = [
+            self._handed_on(value, (original, i + 2), params[i])
+            for i, value in enumerate(node.inputs[2:])
+        ]
+        kept = [i for i in range(len(params)) if not self.plan.is_invariant(original, i)]
+        results = list(initial)
+        self.env.update(zip(params, initial))
+        for i in kept:
+            self.env[params[i]], results[i] = params[i], node.outputs[i]
+        arm = self.capture(lambda: self._yields(body, body.inputs))
+        block = Block(
+            (body.inputs[0], *(params[i] for i in kept)),
+            tuple(arm.nodes),
+            (arm.outputs[0], *(arm.outputs[i + 1] for i in kept)),
+        )
+        inputs = (*node.inputs[:2], *(initial[i] for i in kept))
+        outputs = tuple(node.outputs[i] for i in kept)
+        self.nodes.append(Node(LOOP, inputs, outputs, node.origin, (), (block,)))
+        return results
+
+    def _yields(self, block: Block, takers: Values) -> list[Value]:
+        values = self.inline(block)
+        return [self._handed_on(v, (block, i), takers[i]) for i, v in enumerate(values)]
+
+    def _handed_on(self, value: Value, site: Site, taker: Value) -> Value:
+        return self._copy(value, taker) if site in self.plan.copied else self._defined(value)
+
+    def _copy(self, value: Value, taker: Value) -> Value:
+        kind = value.type.kind
+        if kind == "Optional":
+            return self.if_some(value, lambda some: self._copy(some, taker))
+        if isinstance(value, Literal):
+            item = types.required(taker.type).item.erased
+            return self.make_list(self.known_items(value) or (), item, taker.name)
+        if kind == "Tensor":
+            return self._clone(value)
+        return self.call("aten::list" if kind == "List" else "aten::copy", value, name=taker.name)
+
+    def _clone(self, tensor: Value) -> Value:
+        op = TABLE.resolve("aten::clone", (types.TENSOR, types.NONE))
+        return self.add(op, (tensor, NONE), (tensor,))[0]
+
+    def _defined(self, value: Value) -> Value:
+        """A harmless value in place of an uninitialized one: forward may tape or return it."""
+        if not isinstance(value, Uninitialized):
+            return value
+        type_ = value.type.erased
+        if type_.kind == "Tensor":
+            return self.call("aten::empty", literal([0]), *[NONE] * 5, name="unset")
+        if type_.kind == "List":
+            return self.make_list([], type_.item, "unset")
+        if type_.kind == "Dict":
+            return self.make_dict([], type_, "unset")
+        if type_.kind == "Tuple":
+            return self.make_tuple([self._defined(item) for item in self.unpack(value)], "unset")
+        return literal(_BLANKS.get(type_.kind), type_)

@@ -1,0 +1,112 @@
+"""Which values a gradient can flow through: a static fixed point over branches and loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from irc.ir.nodes import Constant, Graph, Node, Uninitialized, Value, Values, literal, walk
+from irc.ir.op import IF, LOOP, Sharing
+from irc.ir.rewrite import Rewriter, rewrite
+from irc.ir.types import Type
+
+
+def may_require_grad(type_: Type) -> bool:
+    """Whether it has a float tensor that is not marked `requires_grad=0`."""
+    if type_.kind == "Tensor":
+        return type_.holds_float and type_.marks.requires_grad is not False
+    return any(map(may_require_grad, type_.args))
+
+
+def differentiable_inputs(node: Node) -> Values:
+    op = node.op
+    if not op.differentiable:
+        return ()
+    if op.fixed_at:
+        return tuple([value for i, value in enumerate(node.inputs) if i not in op.fixed_at])
+    return node.inputs
+
+
+def flows(node: Node) -> Iterator[tuple[Value, Value]]:
+    """Each value that a branch or a loop hands on, with the value that receives it."""
+    if node.op is IF:
+        for block in node.blocks:
+            yield from zip(block.outputs, node.outputs)
+    else:
+        (body,) = node.blocks
+        params = body.inputs[1:]
+        yield from zip(node.inputs[2:], params)
+        yield from zip(body.outputs[1:], params)
+        yield from zip(params, node.outputs)
+
+
+def varied(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
+    """The values that may hold floats and depend differentiably on the sources."""
+    found = set(sources)
+    for node in nodes:
+        if node.blocks:
+            _spread(node, found)
+        elif not found.isdisjoint(differentiable_inputs(node)):
+            for value in node.outputs[: node.op.results]:
+                if value.type.holds_float:
+                    found.add(value)
+    return found
+
+
+def _spread(root: Node, found: set[Value]) -> None:
+    edges: defaultdict[Value, list[Value]] = defaultdict(list)
+    for node in walk([root]):
+        if node.op is IF or node.op is LOOP:
+            for source, target in flows(node):
+                edges[source].append(target)
+        else:
+            for source in differentiable_inputs(node):
+                edges[source] += node.outputs[: node.op.results]
+    reach(edges, [value for value in edges if value in found], found)
+
+
+def reach(edges: dict[Value, list[Value]], pending: list[Value], found: set[Value]) -> None:
+    while pending:
+        for target in edges.get(pending.pop(), ()):
+            if target not in found and target.type.holds_float:
+                found.add(target)
+                pending.append(target)
+
+
+def uncertain(nodes: Sequence[Node], active: set[Value]) -> set[Value]:
+    """The active values that do not require grad on every path."""
+    doubts: set[Value] = set()
+    edges: defaultdict[Value, list[Value]] = defaultdict(list)
+    for node in walk(nodes):
+        if node.op is IF or node.op is LOOP:
+            pairs = list(flows(node))
+        elif node.op.sharing is Sharing.HOLDS:
+            pairs = [(v, out) for v in node.inputs if v.type.holds_tensor for out in node.outputs]
+        else:
+            # One operand that is certain would do, so this errs on the side of doubt.
+            sources = [value for value in differentiable_inputs(node) if value in active]
+            pairs = [(sources[-1], output) for output in node.outputs] if sources else []
+        for source, target in pairs:
+            if source in active:
+                edges[source].append(target)
+            elif target in active and not isinstance(source, (Constant, Uninitialized)):
+                doubts.add(target)
+    reach(edges, list(doubts), doubts)
+    return doubts
+
+
+def answer_requires_grad(graph: Graph, sources: Iterable[Value]) -> Graph:
+    """Replace each `prim::requires_grad` by what an eager call would say."""
+    active = varied(graph.nodes, sources)
+    doubts = uncertain(graph.nodes, active)
+
+    def visit(node: Node, out: Rewriter) -> Values:
+        if node.kind != "prim::requires_grad":
+            return out.keep(node)
+        (asked,) = out.original.inputs
+        if asked in doubts:
+            cause = f"whether {asked} requires grad depends on the path taken at run time"
+            raise node.error(cause, "pass the answer to the program as a bool")
+        return (literal(asked in active),)
+
+    return rewrite(graph, visit)

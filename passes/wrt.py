@@ -1,0 +1,69 @@
+"""Which inputs to differentiate with respect to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from irc.errors import Error, nearest
+from irc.ir.nodes import Graph, Value, walk
+from irc.ir.printer import legal_name
+from irc.passes.requires_grad import may_require_grad, varied
+
+
+def find_input(names: Sequence[str], typed: str) -> int:
+    """The position of the input that a user means: `x` serves for `x.1` if that is unambiguous."""
+    wanted = typed.strip().removeprefix("%")
+    if wanted in names:
+        return names.index(wanted)
+    found = [
+        i
+        for i, name in enumerate(names)
+        if wanted in (re.sub(r"\.\d+$", "", name), f"self.{name}", legal_name(name))
+    ]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        choices = " or ".join(f"'{names[i]}'" for i in found)
+        raise Error(f"the input name '{typed}' is ambiguous", hint=f"write {choices}")
+    listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+    hint = nearest(wanted, names) or f"the inputs are: {listed}"
+    raise Error(f"the graph has no input named '{typed}'", hint=hint)
+
+
+def candidates(graph: Graph, wrt: Iterable[str] | None) -> list[list[int]]:
+    """The positions to try, in order. The first list that a gradient reaches is the one."""
+    inputs = graph.inputs
+    if wrt is None:
+        floats = [i for i, value in enumerate(inputs) if value.type.holds_float]
+        marked = [i for i in floats if may_require_grad(inputs[i].type)]
+        return [marked, floats] if 0 < len(marked) < len(floats) else [floats]
+    names = [value.name for value in inputs]
+    index = {name: i for i, name in enumerate(names)}
+    typed = wrt.split(",") if isinstance(wrt, str) else wrt
+    chosen = list(dict.fromkeys(index[n] if n in index else find_input(names, n) for n in typed))
+    if not chosen:
+        raise Error("wrt names no input", hint="leave it out to get every gradient")
+    for value in (inputs[i] for i in chosen):
+        if not value.type.holds_tensor and value.type.kind != "NoneType":
+            cause = f"the input {value} is a {value.type}, and only tensors have gradients"
+            raise graph.error(cause, "make it a tensor in the program")
+    return [chosen]
+
+
+def nothing_reached(graph: Graph, sources: Sequence[Value]) -> Error:
+    """Says where the gradient stops."""
+    if not sources:
+        return graph.error("no input can hold a float tensor, so there is nothing to differentiate")
+    active = varied(graph.nodes, sources)
+    stops = [
+        node
+        for node in walk(graph.nodes)
+        if node.outputs and not node.blocks and active.isdisjoint(node.outputs)
+        if not active.isdisjoint(node.inputs)
+    ]
+    if not stops:
+        return graph.error("no gradient reaches an input: no output depends on one")
+    last = next((node for node in reversed(stops) if not node.op.query), stops[-1])
+    cause = f"no gradient reaches an input: it stops at {last.kind}"
+    return last.error(cause, "return a float tensor that depends differentiably on an input")
