@@ -1,0 +1,182 @@
+"""Reads and writes at positions that tensors give. All come down to `index` and `index_put`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from irc.ir import types
+from irc.ir.builder import Builder
+from irc.ir.dtypes import DType
+from irc.ir.nodes import Value
+from irc.ir.op import TABLE, Layout
+from irc.ir.types import tensor
+from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_from
+from irc.ops.registry import Declaration, declare, decomposition, rule, unary
+from irc.script import Rule, Scalar, Tensor, aten, original
+
+Indices = list[Tensor]  # An item may be None, which takes a whole dimension.
+
+_PLACES = (
+    "T(4, 3), [L([3, 0, -1])]",
+    "T(3, 4), [None, L([[1, 1], [2, 0]])]",
+    "T(3, 2, 4), [L([[0], [2]]), None, L([1, 3])]",
+    "T(2, 3, 2), [L([[True, False, True], [False, False, True]])]",
+    "T(2, 3), [L([True, False]), L([2, 0])]",
+    "T(3), [L(1)]",
+    "T(3), [I(0)]",
+)
+
+
+def _both_forms(name: str, twin: str, *more: str) -> list[str]:
+    return [unary(name, "Tensor?[] indices", *more), unary(twin, "Tensor[] indices", *more)]
+
+
+def partial_read(*schemas: str, **facts: Any) -> Any:
+    """Declare a read by its `accumulate` script. Its rule is that script on zeros."""
+
+    def declared(accumulate: Any) -> Declaration:
+        def read(self: Tensor, *args: Any) -> Rule:
+            def backward(grad: Tensor) -> Tensor:
+                return accumulate(grad.new_zeros(self.size()), grad, self, *args)
+
+            return original(), backward
+
+        return declare(*schemas, rule=read, accumulate=accumulate, linear=True, **facts)
+
+    return declared
+
+
+@partial_read(
+    *_both_forms("index.Tensor", "index.Tensor_hacked_twin"),
+    typing=same_dtype,
+    fixed=("indices",),
+    samples="; ".join(_PLACES),
+)
+def index(total: Tensor, grad: Tensor, self: Tensor, indices: Indices) -> Tensor:
+    return total.index_put(indices, grad, True)
+
+
+@index.fold
+def with_known_rank(out: Builder, self: Value, indices: Value) -> Value | None:
+    """The rank depends on each item of the list, and a typing sees only what they all share."""
+    items, rank, widest = out.known_items(indices), self.type.rank, 0
+    if items is None or rank is None:
+        return None
+    for item in (item.type for item in items if item.type is not types.NONE):
+        if item.dtype is None or item.rank is None:
+            return None
+        is_mask = item.dtype in (DType.Bool, DType.Byte)
+        rank -= item.rank if is_mask else 1
+        widest = max(widest, 1 if is_mask else item.rank)
+    op = TABLE.resolve("aten::index", (self.type, indices.type))
+    like = Value(tensor(self.type.dtype, of_rank(rank + widest)), "index")
+    return out.add(op, (self, indices), (like,))[0]
+
+
+_PUT = ("Tensor values", "bool accumulate=False")
+
+
+@rule(
+    *_both_forms("index_put", "index_put.hacked_twin", *_PUT),
+    typing=same,
+    fixed=("indices",),
+    in_place="aten::index_put_",
+    layout=Layout.FOLLOWS,
+    linear=True,
+    samples="; ".join(f"{place}, T(), True" for place in _PLACES)
+    + "; T(4, 3), [L([3, 0])], T(2, 3); T(3, 4), [None, L([2, 0])], T(3, 1); T(3), [L(1)], T(); "
+    "T(3), [I(0)], T(0); T(3), [L([True, False, True])], T(2); T(3, 2), [L([1, 1])], T(2, 2), True",
+)
+def index_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> Rule:
+    def backward(grad: Tensor) -> tuple[Tensor, None, Tensor]:
+        part = aten._grad_sum_to_size(aten.index(grad, indices), values.size()).to(values.dtype)
+        return grad if accumulate else grad.index_put(indices, grad.new_zeros([])), None, part
+
+    return original(), backward
+
+
+# Along one dimension
+
+
+def as_vector(self: Tensor) -> Tensor:
+    """Indexing ops take a scalar for a vector of one."""
+    return self.unsqueeze(0) if self.dim() == 0 else self
+
+
+def _along(self: Tensor, dim: int, index: Tensor) -> Indices:
+    skipped = dim + max(self.dim(), 1) if dim < 0 else dim
+    return [None] * skipped + [as_vector(index)]
+
+
+def with_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
+    if self.dim() == 0:
+        return self.unsqueeze(0).index_put(indices, values, accumulate).select(0, 0)
+    return self.index_put(indices, values, accumulate)
+
+
+_ALONG = "int dim, Tensor index"
+
+
+@partial_read(
+    unary("index_select", _ALONG),
+    typing=same_rank,
+    fixed=("index",),
+    layout=Layout.FOLLOWS,
+    samples="T(4, 2), 0, L([3, 0, 3]); T(2, 3), -1, L(1); T(), 0, L([0]); T(3), 0, I(0)",
+)
+def index_select(total: Tensor, grad: Tensor, self: Tensor, dim: int, index: Tensor) -> Tensor:
+    return total.index_add(dim, index, grad)
+
+
+@index_select.decomposition
+def select_by_index(self: Tensor, dim: int, index: Tensor) -> Tensor:
+    rows = aten.index(as_vector(self), _along(self, dim, index))
+    return rows.reshape([]) if self.dim() == 0 else rows
+
+
+def _rows_for(source: Tensor, grad: Tensor, dim: int, index: Tensor) -> Tensor:
+    rows = grad.index_select(dim, index)
+    return rows if source.dim() == grad.dim() else rows.reshape(source.size())
+
+
+_ROWS = "T(4, 2), 0, L([3, 0]), T(2, 2); T(2, 3), -1, L(1), T(2, 1); T(), 0, L([0]), T()"
+_WRITING: dict[str, Any] = dict(typing=same, fixed=("index",), layout=Layout.FOLLOWS, linear=True)
+
+
+@rule(
+    unary("index_add", _ALONG, "Tensor source", "*", "Scalar alpha=1"),
+    in_place="aten::index_add_",
+    samples=f"{_ROWS}; T(2, 3), 1, L([1, 1]), T(2, 2), alpha=-2",
+    **_WRITING,
+)
+def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Scalar) -> Rule:
+    def backward(grad: Tensor) -> tuple[Tensor, None, Tensor]:
+        return grad, None, _rows_for(source, grad, dim, index) * alpha
+
+    return original(), backward
+
+
+@index_add.decomposition
+def add_by_index(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Scalar) -> Tensor:
+    return with_put(self, _along(self, dim, index), (source * alpha).to(self.dtype), True)
+
+
+@decomposition(
+    "aten::index_select_backward(Tensor grad, SymInt[] self_sizes, int dim, Tensor index)"
+    " -> Tensor",
+    typing=lambda grad, sizes, *_: tensor(grad.type.dtype, shape_from(sizes)),
+    fixed=("index",),
+    samples="T(2, 2), [3, 2], 0, L([1, 1])",
+)
+def index_select_backward(grad: Tensor, self_sizes: list[int], dim: int, index: Tensor) -> Tensor:
+    return grad.new_zeros(self_sizes).index_add(dim, index, grad)
+
+
+# Masks
+
+declare(
+    unary("nonzero"),
+    typing=lambda self: tensor(DType.Long, (None, self.type.rank)),
+    differentiable=False,
+    samples="B(2, 3); V([0.0, nan]); T(); V(0.0); T(0, 2)",
+)

@@ -1,0 +1,241 @@
+"""Sums, products and counts along dimensions, and what all reductions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from irc.ir.dtypes import DType
+from irc.ir.emitter import UNKNOWN, constant
+from irc.ir.nodes import FALSE, NONE, TRUE, Value
+from irc.ir.op import Layout, Script
+from irc.ir.types import Shape, Type, tensor
+from irc.ops.inference import dtype_from, floated, of_rank
+from irc.ops.registry import declare, decomposition, rule, unary
+from irc.script import Rule, Tensor, aten, original
+from irc.script.language import Namespace
+
+Dims = list[int] | None  # None and [] both stand for all dimensions.
+
+DTYPE = "*, ScalarType? dtype=None"
+OVER_DIMS = "T(2, 3, 4), [0, -1]; T(2, 3), [1], True; T(2, 3), [-2]; T(), [0]; T(2, 0), [0]"
+OVER_DIM = "T(2, 3, 4), 1; T(2, 3), -1, True; T(), 0; T(), -1, True; T(0, 2), 1"
+
+
+def operator(name: str) -> Any:
+    """`aten.<name>`, for a script that serves several ops."""
+    return Namespace(f"aten::{name}")
+
+
+# Typing
+
+
+def reduced_shape(self: Value, dim: Value = NONE, keepdim: Value = FALSE) -> Shape | None:
+    """`dim` is an int, a list, or None."""
+    shape, dims = self.type.shape, constant(dim)
+    if shape == () or (dims in (None, ()) and keepdim is FALSE):
+        return ()
+    if shape is None or keepdim not in (TRUE, FALSE):
+        return None
+    if dims is UNKNOWN:
+        count = 0 if keepdim is TRUE else 1 if dim.type.kind == "int" else dim.type.length or None
+        return None if count is None else of_rank(len(shape) - count)
+    every = range(len(shape))
+    at = [every[d] for d in ((dims,) if isinstance(dims, int) else dims or every)]
+    return tuple(1 if d in at else shape[d] for d in every if keepdim is TRUE or d not in at)
+
+
+def reduces(dtype: Callable[[DType | None], DType | None]) -> Callable[..., Type]:
+    """Typing for `(self, dim, keepdim)`, or for `(self)` alone."""
+    return lambda self, *how: tensor(dtype(self.type.dtype), reduced_shape(self, *how))
+
+
+def summed_dtype(self: Value, dtype: Value) -> DType | None:
+    own = self.type.dtype
+    return dtype_from(dtype, DType.Long if own is not None and own.category < 2 else own)
+
+
+def sum_type(self: Value, *operands: Value) -> Type:
+    return tensor(summed_dtype(self, operands[-1]), reduced_shape(self, *operands[:-1]))
+
+
+# Scripts
+
+
+def kept(reduced: Tensor, self: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    """A reduction of `self`, in a shape that broadcasts against it."""
+    if keepdim or dims is None or len(dims) == 0:
+        return reduced
+    if len(dims) == 1:
+        is_scalar = -1 <= dims[0] <= 0 and self.dim() == 0
+        return reduced if is_scalar else reduced.unsqueeze(dims[0])
+    for dim in sorted([dim + self.dim() if dim < 0 else dim for dim in dims]):
+        reduced = reduced.unsqueeze(dim)
+    return reduced
+
+
+def count_over(self: Tensor, dims: Dims) -> Any:
+    """How many elements go into each result."""
+    if dims is None or len(dims) == 0:
+        return self.numel()
+    return 1 if self.dim() == 0 else math.prod(self.size(dim) for dim in dims)
+
+
+def uncast(grad: Tensor, self: Tensor, result: Tensor, dtype: int | None) -> Tensor:
+    """The gradient for an op that first casts `self` to an optional `dtype`."""
+    if dtype is None:
+        return grad
+    return grad.to(self.dtype) if result.is_floating_point() else None
+
+
+def cast(self: Tensor, dtype: int | None) -> Tensor:
+    return self if dtype is None else self.to(dtype)
+
+
+def widened(self: Tensor) -> Tensor:
+    """In float32 at least, as PyTorch accumulates."""
+    return self.to(aten.promote_types(self.dtype, DType.Float))
+
+
+def as_float(self: Tensor) -> Tensor:
+    return self if self.is_floating_point() else self.to(DType.Float)
+
+
+# Sums
+
+
+def _over_dims(name: str, dim: str = "int[1]? dim") -> str:
+    return unary(name, dim, "bool keepdim=False", DTYPE)
+
+
+_SUM: dict[str, Any] = dict(typing=sum_type, layout=Layout.FOLLOWS, linear=True)
+_ALONG = f"{OVER_DIMS}; T(2, 3), None, True; T(2, 3), []; F(2, 3), [0], dtype=7; H(4), [0]"
+
+
+def _sum_rule(self: Tensor, dim: Dims, keepdim: bool, dtype: int | None) -> Rule:
+    result = original()
+
+    def backward(grad: Tensor) -> Tensor:
+        return uncast(kept(grad, self, dim, keepdim).expand(self.size()), self, result, dtype)
+
+    return result, backward
+
+
+def spread_mean(grad: Tensor, self: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    return kept(grad / count_over(self, dim), self, dim, keepdim).expand(self.size())
+
+
+def _mean_rule(self: Tensor, dim: Dims, keepdim: bool, dtype: int | None) -> Rule:
+    result = original()
+
+    def backward(grad: Tensor) -> Tensor:
+        return uncast(spread_mean(grad, self, dim, keepdim), self, result, dtype)
+
+    return result, backward
+
+
+declare(
+    _over_dims("sum.dim_IntList"),
+    rule=_sum_rule,
+    samples=f"{_ALONG}; B(2, 3), [1]; T(3), [0], dtype=4",
+    **_SUM,
+)
+
+
+@declare(_over_dims("mean.dim"), rule=_mean_rule, samples=_ALONG, **_SUM).decomposition
+def mean_along(self: Tensor, dim: Dims, keepdim: bool, dtype: int | None) -> Tensor:
+    self = cast(self, dtype)
+    return (widened(self).sum(dim, keepdim) / count_over(self, dim)).to(self.dtype)
+
+
+def _of_everything(name: str, rule_along: Script) -> None:
+    along = operator(name)
+
+    @rule(unary(name, DTYPE), samples="T(2, 3); T(); T(0); F(3), dtype=7", **_SUM)
+    def whole(self: Tensor, dtype: int | None) -> Rule:
+        return rule_along(self, None, False, dtype)  # type: ignore[no-any-return]
+
+    @whole.decomposition
+    def along_all(self: Tensor, dtype: int | None) -> Tensor:
+        return along(self, None, False, dtype=dtype)
+
+
+_of_everything("sum", _sum_rule)
+_of_everything("mean", _mean_rule)
+
+
+@rule(
+    *(
+        unary(name, "int[1] dim", "bool keepdim=False")
+        for name in ("logsumexp", "special_logsumexp")
+    ),
+    typing=reduces(floated),
+    layout=Layout.FOLLOWS,
+    samples=f"{OVER_DIMS}; I(2, 3), [1]; T(2, 0), [1]; "
+    "V([[-inf, -inf], [-inf, 900.0], [inf, 0.0]]), [1]",
+)
+def logsumexp(self: Tensor, dim: list[int], keepdim: bool) -> Rule:
+    result = original()
+
+    def backward(grad: Tensor) -> Tensor:
+        return kept(grad, self, dim, keepdim) * (self - kept(result, self, dim, keepdim)).exp()
+
+    return result, backward
+
+
+@logsumexp.decomposition
+def shifted_logsumexp(self: Tensor, dim: list[int], keepdim: bool) -> Tensor:
+    self = as_float(self)
+    if self.numel() == 0:
+        return self.sum(dim, keepdim).log()
+    peak = self.amax(dim, keepdim).detach()
+    shift = peak.masked_fill(peak.abs() == math.inf, 0)
+    return (self - kept(shift, self, dim, keepdim)).exp().sum(dim, keepdim).log() + shift
+
+
+# Truth
+
+
+def _truth_type(self: Value, dim: Value = NONE, keepdim: Value = FALSE) -> Type:
+    own = self.type.dtype
+    dtype = own if own in (None, DType.Byte) else DType.Bool
+    return tensor(
+        dtype, self.type.shape if constant(dim) == () else reduced_shape(self, dim, keepdim)
+    )
+
+
+def _quantifier(name: str) -> None:
+    """Declare `all` or `any`. For these two, an empty list of dimensions reduces none."""
+    wants_all = name == "all"
+    facts: dict[str, Any] = dict(typing=_truth_type, differentiable=False, layout=Layout.FOLLOWS)
+
+    def along(self: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+        if dim is not None and len(dim) == 0:
+            holds = self != 0
+        elif wants_all:
+            holds = (self == 0).sum(dim, keepdim) == 0
+        else:
+            holds = (self != 0).sum(dim, keepdim) != 0
+        return holds.to(DType.Byte) if self.dtype == DType.Byte else holds
+
+    declare(unary(name), decomposition=along, samples="B(2, 3); T(0); V([nan, 1.0])", **facts)
+
+    @decomposition(
+        unary(f"{name}.dim", "int dim", "bool keepdim=False"),
+        samples="B(4, 2), -1; I(3, 2), 0, True; B(), 0",
+        **facts,
+    )
+    def along_one(self: Tensor, dim: int, keepdim: bool) -> Tensor:
+        return along(self, [dim], keepdim)
+
+    declare(
+        unary(f"{name}.dims", "int[]? dim=None", "bool keepdim=False"),
+        decomposition=along,
+        samples="B(2, 3, 2), [0, -1]; I(3), []; B(2, 2), None, True",
+        **facts,
+    )
+
+
+_quantifier("all")
+_quantifier("any")
