@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from irc.ir.op import Layout, Sharing, View
 from irc.ops.inference import floats, promotes, same
-from irc.ops.registry import binary, rule, unary
-from irc.script import Rule, Scalar, Tensor, original
+from irc.ops.pointwise import PAIRS, alias, as_tensor, derivative
+from irc.ops.registry import binary, decomposition, rule, unary
+from irc.script import Rule, Scalar, Tensor, aten, original
 
-PAIRS = "T(2, 3), T(3); T(2, 1), T(1, 3); T(), F(2); F(3), I(3, low=1); T(3), 1.5; I(3), 2"
-
-
-@rule(
-    unary("add.Tensor", "Tensor other", "*", "Scalar alpha=1"),
-    unary("add.Scalar", "Scalar other", "Scalar alpha=1"),
-    pointwise=True,
-    linear=True,
-    typing=promotes(2),
-    samples=f"{PAIRS}; T(2), T(2), alpha=0.5",
+_PROMOTES: dict[str, Any] = dict(pointwise=True, typing=promotes(2), samples=PAIRS)
+_FLOATS: dict[str, Any] = dict(_PROMOTES, typing=floats(2))
+_SUM: dict[str, Any] = dict(
+    _PROMOTES, linear=True, samples=f"{PAIRS}; T(2), T(2), alpha=0.5; T(2), 2, 3"
 )
+_NEGATION: dict[str, Any] = dict(pointwise=True, linear=True, typing=same, samples="T(3); I(2)")
+
+
+def _with_alpha(name: str) -> tuple[str, str]:
+    return (
+        unary(f"{name}.Tensor", "Tensor other", "*", "Scalar alpha=1"),
+        unary(f"{name}.Scalar", "Scalar other", "Scalar alpha=1"),
+    )
+
+
+@rule(*_with_alpha("add"), **_SUM)
 def add(self: Tensor, other: Tensor, alpha: Scalar) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
         return grad, grad * alpha
@@ -24,14 +33,7 @@ def add(self: Tensor, other: Tensor, alpha: Scalar) -> Rule:
     return original(), backward
 
 
-@rule(
-    unary("sub.Tensor", "Tensor other", "*", "Scalar alpha=1"),
-    unary("sub.Scalar", "Scalar other", "Scalar alpha=1"),
-    pointwise=True,
-    linear=True,
-    typing=promotes(2),
-    samples=f"{PAIRS}; T(2), T(2), alpha=3",
-)
+@rule(*_with_alpha("sub"), **_SUM)
 def sub(self: Tensor, other: Tensor, alpha: Scalar) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
         return grad, grad * -alpha
@@ -39,15 +41,25 @@ def sub(self: Tensor, other: Tensor, alpha: Scalar) -> Rule:
     return original(), backward
 
 
-@rule(unary("neg"), pointwise=True, linear=True, typing=same, samples="T(3); I(2)")
-def neg(self: Tensor) -> Rule:
-    def backward(grad: Tensor) -> Tensor:
-        return -grad
+@rule(*_with_alpha("rsub"), **_SUM)
+def rsub(self: Tensor, other: Tensor, alpha: Scalar) -> Rule:
+    def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
+        return grad * -alpha, grad
 
     return original(), backward
 
 
-@rule(*binary("mul"), pointwise=True, typing=promotes(2), samples=PAIRS)
+@rsub.decomposition
+def swapped_difference(self: Tensor, other: Tensor, alpha: Scalar) -> Tensor:
+    return as_tensor(other, self).sub(self, alpha=alpha)
+
+
+@derivative("neg", **_NEGATION)
+def neg(grad: Tensor, *_: Any) -> Tensor:
+    return -grad
+
+
+@rule(*binary("mul"), **_PROMOTES)
 def mul(self: Tensor, other: Tensor) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
         return grad * other, grad * self
@@ -55,12 +67,100 @@ def mul(self: Tensor, other: Tensor) -> Rule:
     return original(), backward
 
 
-@rule(*binary("div"), pointwise=True, typing=floats(2), samples=PAIRS)
+def quotient_gradients(grad: Tensor, divisor: Tensor, quotient: Tensor) -> tuple[Tensor, Tensor]:
+    scaled = grad / divisor
+    return scaled, -scaled * quotient  # divisor * divisor would overflow sooner.
+
+
+@rule(*binary("div"), **_FLOATS)
 def div(self: Tensor, other: Tensor) -> Rule:
-    result = self / other
+    result = original()
 
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
-        scaled = grad / other
-        return scaled, -scaled * result  # other * other would overflow sooner.
+        return quotient_gradients(grad, other, result)
 
     return result, backward
+
+
+alias("sub", *_with_alpha("subtract"), **_SUM)
+alias("neg", unary("negative"), **_NEGATION)
+alias("mul", *binary("multiply"), **_PROMOTES)
+alias("div", *binary("divide"), *binary("true_divide"), **_FLOATS)
+
+
+# Several steps in one
+
+
+@rule(
+    unary("addcmul", "Tensor tensor1", "Tensor tensor2", "*", "Scalar value=1"),
+    pointwise=True,
+    typing=promotes(3),
+    samples="T(2, 3), T(3), T(2, 1), value=0.5; T(3), I(3), F(3); I(2), I(2), I(2), value=2",
+)
+def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Rule:
+    def backward(grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        scaled = grad * value
+        return grad, scaled * tensor2, scaled * tensor1
+
+    return original(), backward
+
+
+def _beside(self: Tensor, other: Tensor) -> Tensor:
+    return other.to(aten.result_type(self, other))
+
+
+@addcmul.decomposition
+def add_product(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
+    first, second = _beside(self, tensor1), _beside(self, tensor2)
+    return self.add(first * second, alpha=value)
+
+
+@decomposition(
+    unary("addcdiv", "Tensor tensor1", "Tensor tensor2", "*", "Scalar value=1"),
+    pointwise=True,
+    typing=promotes(3),
+    samples="T(2, 3), T(3), T(2, 1, low=1), value=0.5; T(3), I(3), F(3, low=1)",
+)
+def addcdiv(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
+    return self.add(_beside(self, tensor1) / _beside(self, tensor2), alpha=value)
+
+
+@rule(
+    unary("lerp.Scalar", "Tensor end", "Scalar weight"),
+    unary("lerp.Tensor", "Tensor end", "Tensor weight"),
+    pointwise=True,
+    typing=promotes(3),
+    samples="T(2, 3), T(3), 0.25; T(3), T(), 1; T(3), T(2, 1), T(2, 3); F(3), F(3), T()",
+)
+def lerp(self: Tensor, end: Tensor, weight: Tensor) -> Rule:
+    def backward(grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return grad * (1 - weight), grad * weight, grad * (end - self)
+
+    return original(), backward
+
+
+@lerp.decomposition
+def from_the_nearer_end(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    """So that a weight of 1 gives `end` exactly."""
+    weight, span = as_tensor(weight, self), end - self
+    return aten.where(weight.abs() < 0.5, self + weight * span, end - span * (1 - weight))
+
+
+# On real tensors these give their operand back.
+
+
+@decomposition(
+    *(
+        f"aten::{name}(Tensor(a) self) -> Tensor(a)"
+        for name in "positive real conj resolve_conj resolve_neg".split()
+    ),
+    unary("conj_physical"),
+    typing=same,
+    linear=True,
+    sharing=Sharing.VIEW,
+    view=View.WHOLE,
+    layout=Layout.FOLLOWS,
+    samples="T(2, 3); I(2)",
+)
+def itself(self: Tensor) -> Tensor:
+    return self

@@ -1,8 +1,42 @@
-"""Kernels for powers, logarithms, and the trigonometric and hyperbolic functions."""
+"""Kernels for powers, logarithms, and the trigonometric, hyperbolic and special functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from irc.runtime.numpy.arrays import elementwise
+from irc.runtime.numpy.arrays import KERNELS, Array, elementwise, kernel, promoted
 
-for _name in ("sin", "cos", "tanh"):
+for _name in "sqrt exp expm1 log log2 log10 log1p".split():
     elementwise(f"aten::{_name}", getattr(np, _name), floats=True)
+for _name in "sin cos tan sinh cosh tanh".split():
+    elementwise(f"aten::{_name}", getattr(np, _name), floats=True)
+    elementwise(f"aten::a{_name}", getattr(np, f"arc{_name}"), floats=True)
+
+
+@kernel("aten::pow")
+def pow_(self: Any, exponent: Any) -> Array:
+    base, power = promoted(self, exponent)
+    if not isinstance(exponent, np.ndarray):
+        if exponent in (2, 3):  # Many times faster than the general function.
+            return base * base if exponent == 2 else base * base * base
+    elif base.dtype.kind == "i":
+        # NumPy refuses negative powers. They truncate to zero, but for those of 1 and -1.
+        inverse = np.where(np.abs(base) == 1, base ** (power & 1), 0)
+        return np.where(power < 0, inverse, base ** np.maximum(power, 0))
+    return np.power(base, power)
+
+
+def _from_scipy(name: str) -> Callable[..., Array]:
+    def call(*operands: Any) -> Array:
+        import scipy.special
+
+        arrays = promoted(*operands, floats=True)
+        return getattr(scipy.special, name)(*arrays).astype(arrays[0].dtype, copy=False)
+
+    return call
+
+
+KERNELS["aten::erf"] = _from_scipy("erf")
