@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import irc.ops  # noqa: F401  Declares the operators.
-from irc.errors import Document, Error, nearest, raise_first
+from irc.errors import Document, Error, choose
 from irc.gradient import Gradient
 from irc.ir import parser
-from irc.ir.deadcode import without_dead_code
 from irc.ir.limits import compiling
 from irc.ir.nodes import Graph
-from irc.ir.types import Type
-from irc.passes import opaque
-from irc.passes.differentiate import reverse
-from irc.passes.lower import lower
-from irc.passes.prepare import flatten_outputs, for_derivative, for_inputs, prepare
-from irc.passes.specialize import every_composite, specialize
-from irc.passes.wrt import candidates, nothing_reached
+from irc.passes.derive import Runs, derive, primals
+from irc.passes.dialects import DIALECTS as DIALECTS
+from irc.passes.emit import emit
+from irc.passes.prepare import flatten_outputs
 
-DIALECTS = ("aten",)
+if TYPE_CHECKING:
+    from irc.runtime.calling import Compiled
+
 RECOMPUTE = ("none",)
 BACKENDS = ("numpy",)
 
@@ -59,48 +57,45 @@ def differentiate(
     recompute: str = "none",
     dialect: str = "aten",
     static: bool = False,
+    inputs: Runs | None = None,
 ) -> Gradient:
-    """The reverse-mode derivative with respect to the inputs named in `wrt`."""
-    _choose("recompute", recompute, RECOMPUTE)
-    _choose("dialect", dialect, DIALECTS)
+    """The reverse-mode derivative with respect to the inputs named in `wrt`. Given example
+    `inputs`, it serves only their dtypes and ranks, and is smaller for that."""
+    choose("recompute", recompute, RECOMPUTE)
+    choose("dialect", dialect, DIALECTS)
     with compiling():
-        prepared = prepare(flatten_outputs(_checked(graph)))
-        attempts = candidates(prepared, wrt)
-        typed = for_derivative(prepared, static)
-        for positions in attempts:
-            sources = [typed.inputs[i] for i in positions]
-            primal = for_inputs(typed, sources)
-            raise_first(opaque.obstacles(primal))
-            derivative = reverse(primal, sources, only_reached=wrt is None)
-            if derivative.grads:
-                return Gradient(derivative)
-        raise nothing_reached(primal, sources)
+        return Gradient(derive(_checked(graph), wrt, static, inputs), dialect)
 
 
-def compile(graph: Graph, backend: str = "numpy") -> Callable[..., tuple[Any, ...]]:
+def jvp(
+    graph: Graph,
+    wrt: Iterable[str] | None = None,
+    *,
+    dialect: str = "aten",
+    static: bool = False,
+    inputs: Runs | None = None,
+) -> Graph:
+    """Forward mode: (inputs..., tangents...) -> (outputs..., updates..., tangents...)."""
+    from irc.passes.differentiate.forward import forward_mode
+
+    choose("dialect", dialect, DIALECTS)
+    with compiling():
+        if wrt is None:  # The default is whatever a gradient reaches.
+            wrt = [value.name for value in derive(_checked(graph), None, static, inputs).grads]
+        primal, sources = next(primals(flatten_outputs(_checked(graph)), wrt, static, inputs))
+        return emit(forward_mode(primal, sources), primal.inputs, dialect)
+
+
+def compile(graph: Graph, backend: str = "numpy") -> Compiled:
     """A function from NumPy arrays to a tuple with one item for each result of the graph."""
-    _choose("backend", backend, BACKENDS)
-    from irc.runtime.calling import Compiled
+    from irc.passes.executable import executable
 
+    choose("backend", backend, BACKENDS)
     with compiling():
-        prepared = prepare(_checked(graph), guard_overlap=False)  # `Compiled` checks it faster.
-        prepared = for_inputs(prepared, [prepared.inputs[i] for i in candidates(prepared, None)[0]])
-
-    def primitives_for(input_types: Sequence[Type]) -> Graph:
-        with compiling():
-            typed = without_dead_code(specialize(prepared, input_types, every_composite))
-            return lower(typed, every_composite)
-
-    return Compiled(prepared, primitives_for)
+        return executable(_checked(graph))
 
 
 def _checked(graph: Graph) -> Graph:
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph, not a {type(graph).__name__}", hint="call irc.parse first")
     return graph
-
-
-def _choose(option: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        hint = nearest(str(value), choices) or f"choose from: {', '.join(choices)}"
-        raise Error(f"unknown {option} '{value}'", hint=hint)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import attrs
 
@@ -64,6 +64,13 @@ def raise_first(errors: Iterable[Error]) -> None:
     if ordered:
         ordered[0].others = ordered[1:]
         raise ordered[0]
+
+
+def choose(option: str, value: str, choices: Collection[str]) -> None:
+    """Refuse a value that is not among an option's choices."""
+    if value not in choices:
+        hint = nearest(str(value), choices) or f"choose from: {', '.join(choices)}"
+        raise Error(f"unknown {option} '{value}'", hint=hint)
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:

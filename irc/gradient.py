@@ -14,8 +14,8 @@ from irc.passes.emit import emit
 class Gradient:
     """The graphs of a derivative. Each is built when it is first asked for."""
 
-    def __init__(self, derivative: Derivative) -> None:
-        self._derivative = derivative
+    def __init__(self, derivative: Derivative, dialect: str) -> None:
+        self._derivative, self._dialect = derivative, dialect
         primal = derivative.primal
         self.inputs = tuple(value.name for value in primal.inputs)
         self.outputs = len(primal.outputs) - len(primal.updates)
@@ -27,19 +27,19 @@ class Gradient:
     def forward(self) -> Graph:
         """(inputs...) -> (outputs..., updates..., saved...)"""
         with compiling():
-            return emit(self._derivative.forward(), self._derivative.primal.inputs)
+            return emit(self._derivative.forward(), self._derivative.primal.inputs, self._dialect)
 
     @cached_property
     def backward(self) -> Graph:
         """(saved..., cotangents...) -> (grads...)"""
         with compiling():
-            return emit(self._derivative.backward(), ())
+            return emit(self._derivative.backward(), (), self._dialect)
 
     @cached_property
     def joint(self) -> Graph:
         """(inputs..., cotangents...) -> (outputs..., updates..., grads...)"""
         with compiling():
-            return emit(self._derivative.joint(), self._derivative.primal.inputs)
+            return emit(self._derivative.joint(), self._derivative.primal.inputs, self._dialect)
 
     def to_json(self) -> str:
         fields = {

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from irc.ir.deadcode import without_dead_code
 from irc.ir.nodes import Graph, Value
+from irc.passes.dialects import into_core, verify_core
 from irc.passes.guards import type_guards
 from irc.passes.lower import lower
 from irc.passes.opaque import guard_unknown_ops
+from irc.passes.specialize import refold
 
 
-def emit(graph: Graph, guarded: Sequence[Value]) -> Graph:
+def emit(graph: Graph, guarded: Sequence[Value], dialect: str = "aten") -> Graph:
     """`guarded` are the inputs whose types the graph relies on."""
-    graph = lower(guard_unknown_ops(graph))
+    if dialect == "core":
+        graph = without_dead_code(refold(graph, into_core))
+        graph = without_dead_code(lower(graph, into_core, tensors=False))
+        verify_core(graph)
+    else:
+        graph = lower(guard_unknown_ops(graph))
     return graph.replace(nodes=(*type_guards(guarded), *graph.nodes))

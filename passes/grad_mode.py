@@ -70,7 +70,8 @@ class _Resolver(Threading):
         """These change the history of a tensor, not its values."""
         tensor = node.inputs[0]
         if node.kind == "aten::requires_grad_" and node.inputs[1] is TRUE:
-            return tensor  # Any tensor can be asked for its gradient here.
+            self.apply("irc::leaf", (tensor,))
+            return tensor
         if node.kind == "aten::requires_grad_" and node.inputs[1] is not FALSE:
             raise node.error("requires_grad_ needs a constant flag")
         if not self._has_one_name(tensor):

@@ -40,7 +40,11 @@ _KINDS = (
 def inline(graph: Graph) -> Graph:
     """Put each subgraph's nodes in its place. The marks on values go too: the executor's say that
     nothing requires grad."""
-    return _Inliner().run(graph) if graph.uses(*_KINDS) else graph
+    return _Inliner().run(graph) if has_executor_nodes(graph) else graph
+
+
+def has_executor_nodes(graph: Graph) -> bool:
+    return graph.uses(*_KINDS)
 
 
 class _Inliner(Rewriter):

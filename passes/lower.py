@@ -13,6 +13,7 @@ from irc.ir.emitter import constant
 from irc.ir.nodes import NONE, Block, Graph, Literal, Node, Uninitialized, Value, Values, literal
 from irc.ir.op import IF, LOOP, TABLE, Op, View
 from irc.ops.copies import follow
+from irc.passes import scatters
 from irc.passes.ownership import Ownership, Site
 from irc.script.templates import Expander, Expands, run_script
 
@@ -24,11 +25,16 @@ def lower(graph: Graph, expands: Expands | None = None, tensors: bool = True) ->
     Views that it `expands` are decomposed."""
     if not any(_needs_lowering(op) for op in graph.ops):
         return graph
-    return _Lowering(_Plan(graph, tensors), expands).run(graph)
+    return _Lowering(_Plan(graph, tensors), expands or _is_notation).run(graph)
 
 
 def _needs_lowering(op: Op) -> bool:
-    return bool(op.in_place or op.writes) or op.name.startswith("irc::") or op in (IF, LOOP)
+    return bool(op.in_place or op.writes) or op.name.startswith(("irc::", "^")) or op in (IF, LOOP)
+
+
+def _is_notation(op: Op) -> bool:
+    """Whether an op exists only for us, and its decomposition is how PyTorch says it."""
+    return op.name in ("irc::conform", "irc::assume") or op.name.startswith("^")
 
 
 class _Plan(Ownership):
@@ -36,6 +42,7 @@ class _Plan(Ownership):
 
     def __init__(self, graph: Graph, tensors: bool) -> None:
         super().__init__(graph)
+        self.tensors = tensors
         self.copied: set[Site] = set()
         self.cloned: set[Value] = set()  # Small views, copied in place of their large base.
         self.same: dict[Value, Value] = {}  # The older value that is the very same object.
@@ -161,20 +168,12 @@ class _Lowering(Expander):
             return self._lower_if(original, node)
         if node.op is LOOP:
             return self._lower_loop(original, node)
-        if node.kind == "irc::track":
-            return node.inputs
-        if node.kind == "irc::conform" and node.op.decomposition:
-            return run_script(
-                self, node.op.decomposition, node.inputs, None, [node.outputs[0].name]
-            )
+        if _is_notation(node.op):
+            return self.rebuild(node)
         if node.kind == "irc::overwrite":
-            result = self._clone(node.inputs[0])
-            self.call(
-                "aten::copy_",
-                *(self.call("aten::detach", v) for v in (result, node.inputs[1])),
-                False,
-            )
-            return (result,)
+            return (self._overwrite(*node.inputs),)
+        if node.kind == "irc::put" and not self.plan.tensors:
+            return (scatters.pure_put(self, node.inputs, self.expands),)
         copied = (original, 0) in self.plan.copied
         if node.kind.startswith("irc::") or (original in self.plan.updates and not copied):
             base = self._handed_on(node.inputs[0], (original, 0), node.outputs[0])
@@ -186,6 +185,13 @@ class _Lowering(Expander):
             node = node.with_inputs(map(self._defined, node.inputs))
         outputs = self.keep(node)
         return [self._clone(v) if v in self.plan.cloned else v for v in outputs]
+
+    def _overwrite(self, history: Value, value: Value) -> Value:
+        if not self.plan.tensors:
+            return run_script(self, scatters.overwritten, (history, value), self.expands)[0]
+        result = self._clone(history)
+        self.call("aten::copy_", *(self.call("aten::detach", v) for v in (result, value)), False)
+        return result
 
     def _write(self, op: Op, base: Value, operands: Values) -> None:
         assert op.in_place

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from irc.ir.builder import Builder
 from irc.ir.deadcode import without_dead_code
 from irc.ir.nodes import Graph, Node, Value, uninitialized, walk
 from irc.ir.op import CONSTANT, IF, TUPLE
 from irc.ir.rewrite import Rewriter, rewrite
+from irc.ir.types import Type
 from irc.ir.verifier import verify
-from irc.passes.grad_mode import resolve_grad_mode
+from irc.passes.grad_mode import AUTOGRAD_CALLS, resolve_grad_mode
 from irc.passes.inline import inline
 from irc.passes.lift import lift_attributes, lift_constants
 from irc.passes.requires_grad import answer_requires_grad, differentiable_inputs, varied
-from irc.passes.specialize import specialize, without_rule
+from irc.passes.specialize import assume_sizes, refold, specialize, without_rule
 from irc.passes.traces import read_trace
+from irc.passes.wrt import candidates
 
 
 def flatten_outputs(graph: Graph) -> Graph:
@@ -39,43 +41,76 @@ def flatten_outputs(graph: Graph) -> Graph:
     )
 
 
-def as_function(graph: Graph) -> Graph:
+def as_function(graph: Graph, static: bool = False) -> Graph:
     """A graph with no subgraphs, objects, tensor constants or grad mode. It may still write."""
     verify(graph, overloads=False)
-    for step in (inline, lift_attributes, lift_constants, read_trace, resolve_grad_mode):
+    for step in (inline, lift_attributes, lift_constants, read_trace):
         graph = step(graph)
-    return graph
+    return resolve_grad_mode(assume_sizes(graph) if static else graph)
 
 
-def prepare(graph: Graph, guard_overlap: bool = True) -> Graph:
-    """`as_function`, and with no writes but final copies into the inputs."""
-    graph = as_function(graph)
-    if any(op.writes for op in graph.ops):
-        from irc.passes.functionalize import functionalize
+class Program:
+    """A graph, prepared: a function that writes nothing but final copies into its inputs."""
 
-        graph = functionalize(graph, guard_overlap)
-    return graph
+    def __init__(
+        self,
+        graph: Graph,
+        wrt: Iterable[str] | None = None,
+        static: bool = False,
+        guard_overlap: bool = True,
+    ) -> None:
+        graph = as_function(graph, static)
+        self.static = static
+        self.candidates = candidates(graph, wrt)
+        self._own_inputs = len(graph.inputs)
+        self.takes_gradients = graph.uses(*AUTOGRAD_CALLS, "irc::leaf", "aten::retain_grad")
+        # Most graphs need none of these passes, and importing them would slow every start.
+        if self.takes_gradients:
+            from irc.passes.autograd_calls import lower_backward
 
+            graph = lower_backward(graph, self._sources(graph, self.candidates[0]))
+        if any(op.writes for op in graph.ops):
+            from irc.passes.functionalize import functionalize
 
-def for_derivative(graph: Graph, static: bool = False) -> Graph:
-    """A prepared graph, specialized, with each op that has no rule decomposed."""
-    graph = specialize(graph, expands=without_rule, static=static)
-    if any(not op.known or op is CONSTANT for op in graph.ops):
-        graph = without_dead_code(graph)
-    return graph
+            graph = functionalize(graph, guard_overlap)
+        if self.takes_gradients:
+            from irc.passes.grad_sources import name_sources
 
+            graph = name_sources(graph)
+        self.graph = graph
 
-def for_inputs(graph: Graph, wrt: Sequence[Value]) -> Graph:
-    """Settle what depends on which inputs require grad. The graph keeps its inputs."""
-    if graph.uses("prim::requires_grad"):
-        graph = _refold(answer_requires_grad(graph, wrt))
-    if any(op.inference_only for op in graph.ops):
-        graph = _refold(_without_fast_paths(graph, wrt))
-    return graph
+    @staticmethod
+    def _sources(graph: Graph, positions: Sequence[int]) -> list[Value]:
+        return [graph.inputs[i] for i in positions]
 
+    def typed(self, positions: Sequence[int], input_types: Sequence[Type] | None = None) -> Graph:
+        """Specialized, with a rule for each op, and with all settled that depends on which inputs
+        require grad: those at `positions`."""
+        graph = specialize(self.graph, input_types, without_rule, self.static)
+        if any(not op.known or op is CONSTANT for op in graph.ops):
+            graph = without_dead_code(graph)
+        return self._settled(graph, self._sources(graph, positions))
 
-def _refold(graph: Graph) -> Graph:
-    return rewrite(graph, lambda node, out: out.rebuild(node), pure=True)
+    def runnable(self) -> Graph:
+        """As generic as it can stay, for a back end that specializes it for each call."""
+        if self.takes_gradients or self.graph.uses("prim::requires_grad"):
+            return self.typed(
+                self.candidates[0], [value.type.erased for value in self.graph.inputs]
+            )
+        return self.graph
+
+    def _settled(self, graph: Graph, sources: Sequence[Value]) -> Graph:
+        if graph.uses("prim::requires_grad"):
+            graph = refold(answer_requires_grad(graph, sources))
+        if any(op.inference_only for op in graph.ops):
+            graph = refold(_without_fast_paths(graph, sources))
+        if self.takes_gradients:
+            from irc.passes.autograd_calls import drop_unused_grads
+            from irc.passes.lower_autograd import lower_gradients
+
+            graph = without_dead_code(lower_gradients(graph, sources))
+            graph = drop_unused_grads(graph, self._own_inputs)
+        return graph
 
 
 def fast_paths(graph: Graph, wrt: Sequence[Value]) -> list[Node]:

@@ -97,7 +97,8 @@ def uncertain(nodes: Sequence[Node], active: set[Value]) -> set[Value]:
 
 def answer_requires_grad(graph: Graph, sources: Iterable[Value]) -> Graph:
     """Replace each `prim::requires_grad` by what an eager call would say."""
-    active = varied(graph.nodes, sources)
+    leaves = [node.inputs[0] for node in walk(graph.nodes) if node.kind == "irc::leaf"]
+    active = varied(graph.nodes, [*sources, *leaves])
     doubts = uncertain(graph.nodes, active)
 
     def visit(node: Node, out: Rewriter) -> Values:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irc.ir import types
-from irc.ir.nodes import Graph, Value
-from irc.ir.op import Op
+from irc.ir.nodes import Graph, Node, Value, literal
+from irc.ir.op import CONSTANT, Op
+from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
 from irc.script.templates import Expander, Expands
 
@@ -23,6 +24,31 @@ def specialize(
         input_types = [types.unmarked(value.type, sizes=static) for value in graph.inputs]
     inputs = [Value(type_, value.name) for value, type_ in zip(graph.inputs, input_types)]
     return Expander(True, expands).run(graph, inputs)
+
+
+def refold(graph: Graph, expands: Expands | None = None) -> Graph:
+    """Specialize a graph again, for the types that its inputs have. It keeps those very inputs."""
+    return Expander(True, expands or without_rule).run(graph)
+
+
+def assume_sizes(graph: Graph) -> Graph:
+    """Record the sizes in the annotations in a form that later passes keep and rely on."""
+
+    def visit(node: Node, out: Rewriter) -> Sequence[Value]:
+        results = out.keep(node)
+        if node.op.writes or node.op is CONSTANT or out.original not in top_level:
+            return results
+        return [_assumed(out, value) for value in results]
+
+    top_level = set(graph.nodes)
+    return rewrite(graph, visit)
+
+
+def _assumed(out: Rewriter, value: Value) -> Value:
+    shape = value.type.shape
+    if value.type.kind != "Tensor" or not shape or None in shape:
+        return value
+    return out.call("irc::assume", value, literal(shape), name=value.name)
 
 
 def every_composite(op: Op) -> bool:

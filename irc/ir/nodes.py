@@ -99,6 +99,7 @@ class Origin(NamedTuple):
     backward: bool = False  # Whether the node is part of its derivative.
     line: int = 0
     document: Document | None = None
+    note: str | None = None  # What an analysis has to say of the node.
 
     def derived(self) -> Origin:
         return Origin(self.op, self.value, self.scope, self.source, True, self.line, self.document)

@@ -78,6 +78,7 @@ class Op:
     fixed: tuple[str, ...] = ()  # Tensor parameters that take no gradient.
     results: int | None = None  # How many leading results are differentiable, if not all.
     inference_only: bool = False  # PyTorch itself has no derivative for it.
+    custom: bool = False  # A user's rule, which no shortcut for the built-in one may bypass.
     samples: str = ""
 
     pure: bool = attrs.field(init=False)  # May be merged with an equal node, or dropped.
@@ -114,13 +115,27 @@ class Table:
         op = self._structural[name] = Op(name=name, **facts)
         return op
 
-    def declare(self, schema: str, facts: dict[str, Any], first: bool = False) -> None:
+    def declare(self, schema: str, facts: dict[str, Any]) -> None:
         name = schema.partition("(")[0].partition(".")[0].strip()
-        declared = self._declared.setdefault(name, [])
-        declared.insert(0 if first else len(declared), (schema, facts))
+        self._declared.setdefault(name, []).append((schema, facts))
         if self._overloads:
-            for cache in (self._overloads, *self.caches):
-                cache.clear()
+            self._forget()
+
+    def override(self, schema: Schema, facts: dict[str, Any]) -> None:
+        """Change the facts of the overload with these parameter types, or declare it first."""
+        declared = self._declared.setdefault(schema.name, [])
+        wanted = [parameter.type for parameter in schema.parameters]
+        for i, (text, old) in enumerate(declared):
+            if [parameter.type for parameter in parse_schema(text).parameters] == wanted:
+                declared[i] = (text, old | facts)
+                break
+        else:
+            declared.insert(0, (schema.text, facts))
+        self._forget()
+
+    def _forget(self) -> None:
+        for cache in (self._overloads, *self.caches):
+            cache.clear()
 
     def names(self) -> list[str]:
         return sorted({*self._declared, *self._structural})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,7 +32,8 @@ _NODE = re.compile(_HEAD + r"(\w+::\w+)" + _ATTRIBUTES + _OPERANDS + _TRAILER)
 _PYTHON_NODE = re.compile(_HEAD + r"(\^[^\[(]+)" + _ATTRIBUTES + r"\((.*)\)" + _OPERANDS + _TRAILER)
 _LISTED = re.compile(r"[^(]*\((.*?)\)\s*[:{;]?\s*(?:#.*)?", re.DOTALL)
 _NEXT_VALUE = re.compile(r"\s*(?:,|\n)\s*%")
-_SECTION = re.compile(r"with +([\w:]+)_\d+ *=")
+_SECTION = re.compile(r"with +([\w:]+)_\d+(\.backward)? *=")
+_HEADER_NOTE = re.compile(r" # note: (.*)")
 _HAS_SECTION = re.compile(r"(\w+::\w+)_\d+")
 _DERIVATIVE = re.compile(r"backward of (?:%(.*) = )?(\S+)")
 
@@ -82,7 +84,7 @@ def parse(text: str, name: str = "<text>", index: int | None = None) -> Graph:
                 line=found[starts[-1]].opening.line or 0,
             )
         first, *sections = found[starts[(index or 1) - 1] :]
-        return _Reader(document, iter(sections)).graph(first)
+        return _Reader(document, deque(sections)).graph(first)
 
 
 def _split(document: Document) -> list[_Nested]:
@@ -114,7 +116,7 @@ def _no_graph(document: Document) -> Error:
 class _Reader:
     """Builds one graph from its lines, and checks that each name is in scope."""
 
-    def __init__(self, document: Document, sections: Iterator[_Nested]) -> None:
+    def __init__(self, document: Document, sections: deque[_Nested]) -> None:
         self.document, self.sections = document, sections
         self.scope: dict[str, Value] = {}
         self.depth = 0
@@ -122,6 +124,8 @@ class _Reader:
     def graph(self, lines: _Nested) -> Graph:
         block = self.block(lines, ())
         origin = Origin("graph", None, line=lines.opening.line or 0, document=self.document)
+        note = _HEADER_NOTE.match(self.document.text, lines.opening.end_pos or 0)
+        origin = origin._replace(note=note and note[1])
         return Graph(block.inputs, block.nodes, block.outputs, origin=origin)
 
     def block(self, lines: _Nested, guesses: tuple[Type, ...]) -> Block:
@@ -167,7 +171,9 @@ class _Reader:
         outputs = self.define(line, results, lambda: guess_types(op, inputs, attrs, blocks))
         name = outputs[0].name if outputs else None
         origin = Origin(kind, name, scope, comment, False, line.line or 0, self.document)
-        if comment and (" | " in comment or comment.startswith(("scope: ", "backward of "))):
+        if comment and (
+            " | " in comment or comment.startswith(("scope: ", "backward of ", "note: "))
+        ):
             origin = _printed_origin(origin, comment)
         if op is CONSTANT and len(outputs) != 1:
             raise self.error(line, kind, "prim::Constant has one result")
@@ -178,14 +184,16 @@ class _Reader:
         named = _HAS_SECTION.fullmatch(kind)
         if not named:
             return kind, attrs
-        section = next(self.sections, None)
-        title = section and _SECTION.match(section.opening)
-        if not section or not title or title[1] != named[1]:
-            hint = f"paste the `with {kind} = graph(...)` section that follows the return"
-            raise self.error(line, kind, f"the body of {kind} is not in the text", hint)
-        reader = _Reader(self.document, self.sections)
-        reader.depth = self.depth
-        return named[1], (*attrs, ("Subgraph", reader.graph(section)))
+        for key, suffix in (("Subgraph", None), ("Backward", ".backward")):
+            title = _SECTION.match(self.sections[0].opening) if self.sections else None
+            if title and title.groups() == (named[1], suffix):
+                reader = _Reader(self.document, self.sections)
+                reader.depth = self.depth
+                attrs += ((key, reader.graph(self.sections.popleft())),)
+            elif suffix is None:
+                hint = f"paste the `with {kind} = graph(...)` section that follows the return"
+                raise self.error(line, kind, f"the body of {kind} is not in the text", hint)
+        return named[1], attrs
 
     def listed(self, line: Token) -> str:
         match = _LISTED.fullmatch(line)
@@ -270,6 +278,8 @@ def _printed_origin(origin: Origin, comment: str) -> Origin:
             origin = origin._replace(op=derivative[2], value=derivative[1], backward=True)
         elif part.startswith("scope: "):
             origin = origin._replace(scope=part.removeprefix("scope: "))
+        elif part.startswith("note: "):
+            origin = origin._replace(note=part.removeprefix("note: "))
         else:
             origin = origin._replace(source=part)
     return origin

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+from itertools import count
 from typing import Any
 
 from irc.ir import types
@@ -65,10 +66,10 @@ class _Names(dict[Value, str]):
             taken[wish] = 0
             return "%" + wish
         stem = f"_{wish}" if wish.isdigit() else wish
-        count = taken[wish] + 1
-        while (name := f"{stem}.{count}") in taken:
-            count += 1
-        taken[wish], taken[name] = count, 0
+        number = taken[wish] + 1
+        while (name := f"{stem}.{number}") in taken:
+            number += 1
+        taken[wish], taken[name] = number, 0
         return "%" + name
 
     def __missing__(self, value: Value) -> str:
@@ -118,11 +119,13 @@ class _Printer:
         self.names = _Names()
         self.lines: list[str] = []
         self.sections: list[tuple[str, Graph]] = []
+        self.section_numbers = count()
         self.origin: Origin | None = None
         self.comment = ""
 
     def graph(self, graph: Graph, title: str) -> list[str]:
         header = f"{title}({self.define(graph.inputs, ',' + chr(10) + ' ' * 6)}):"
+        header += f" # note: {graph.origin.note}" if graph.origin and graph.origin.note else ""
         self.body(graph, "  ", "return ")
         lines = [header, *self.names.declarations, *self.lines]
         for kind, subgraph in self.sections:
@@ -156,8 +159,10 @@ class _Printer:
     def call(self, node: Node) -> str:
         kind, attrs, python_text = node.kind, dict(node.attrs), ""
         if isinstance(attrs.get("Subgraph"), Graph):
-            kind = f"{kind}_{len(self.sections)}"
+            kind = f"{kind}_{next(self.section_numbers)}"
             self.sections.append((kind, attrs.pop("Subgraph")))
+            if "Backward" in attrs:
+                self.sections.append((f"{kind}.backward", attrs.pop("Backward")))
         if kind.startswith("^"):
             python_text = f"({attrs.pop('arguments').text})"
         type_ = node.outputs[0].type if node.op is CONSTANT else types.ANY
@@ -210,4 +215,6 @@ def _comment(origin: Origin | None) -> str:
         parts.append(f"scope: {origin.scope}")
     if origin.source:
         parts.append(origin.source)
+    if origin.note:
+        parts.append(f"note: {origin.note}")
     return " # " + " | ".join(parts) if parts else ""

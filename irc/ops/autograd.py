@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from irc.ir.builder import Builder
 from irc.ir.nodes import Value
-from irc.ir.op import Layout
+from irc.ir.op import TABLE, Layout, Sharing
 from irc.ops.inference import same
 from irc.ops.registry import declare, rule
 from irc.script import Rule, Tensor, original
@@ -39,14 +39,28 @@ def overwrite(self: Tensor, value: Tensor) -> Rule:
     return original(), backward
 
 
+@overwrite.decomposition
+def without_history(self: Tensor, value: Tensor) -> Tensor:
+    return value
+
+
 # An identity that never merges: `autograd.grad` tells equal values apart.
-@rule("irc::track(Tensor(a) self) -> Tensor(a)", typing=same, effect=True)
+@rule("irc::track(t self) -> t", effect=True, sharing=Sharing.HOLDS)
 def track(self: Tensor) -> Rule:
     def backward(grad: Tensor) -> Tensor:
         return grad
 
     return self, backward
 
+
+# Tells the profiler what a tensor is.
+declare("irc::observe(Tensor self, int site) -> ()", effect=True, differentiable=False)
+
+# Where the program calls `requires_grad_()`.
+declare("irc::leaf(Tensor self) -> ()", effect=True, differentiable=False)
+
+# (outputs, their gradients, create_graph, allow_unused, sources...) -> a gradient for each source.
+GRAD = TABLE.structural("irc::grad", effect=True)
 
 declare(
     "aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)",

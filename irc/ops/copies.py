@@ -11,7 +11,7 @@ from irc.ir.nodes import FALSE, Value, Values
 from irc.ir.op import Layout, Sharing, View
 from irc.ir.types import Type, tensor
 from irc.ops.creation import OPTIONS
-from irc.ops.inference import dtype_from, same
+from irc.ops.inference import dtype_from, same, shape_from
 from irc.ops.registry import declare, decomposition, rule
 from irc.script import Rule, Scalar, Tensor, aten, internal, is_tensor, macro, original
 
@@ -139,6 +139,27 @@ def conform(self: Tensor, size: list[int], dtype: int) -> Tensor:
     return self.expand(size).to(dtype)
 
 
+@rule(
+    "irc::assume(Tensor(a) self, int[] size) -> Tensor(a)",
+    typing=lambda self, size: tensor(self.type.dtype, shape_from(size)),
+    view=View.WHOLE,
+    layout=Layout.FOLLOWS,
+    fold=lambda out, self, size: self if self.type.shape == constant(size) else None,
+)
+def assume(self: Tensor, size: list[int]) -> Rule:
+    """`self`, which an annotation says is of this size."""
+
+    def backward(grad: Tensor) -> Tensor:
+        return grad
+
+    return self, backward
+
+
+@assume.decomposition
+def assumed(self: Tensor, size: list[int]) -> Tensor:
+    return self
+
+
 # Copies each tensor of a value into the same place in an input, at the end of a graph.
 declare("irc::write_back(t input, t value) -> ()", writes=(0,))
 
@@ -203,11 +224,6 @@ def move_rule(self: Tensor, *_: Any) -> Rule:
 @to_device.returns_self
 def same_place(self: Tensor, device: Any, dtype: int, _: bool, copy: bool, *rest: Any) -> bool:
     return not copy and self.dtype == dtype and self.device == device
-
-
-@to_device.decomposition
-def on_the_only_device(self: Tensor, device: Any, dtype: int, *flags: Any) -> Tensor:
-    return self.to(dtype, *flags)
 
 
 def _cast_with(parameters: str, arguments: Any, typing: Any, samples: str = "") -> None:

@@ -94,6 +94,12 @@ def _argument(given: Any, declared: Type, name: str) -> tuple[Any, Type]:
     raise _wrong(given, declared, name)
 
 
+def observed_type(given: Any, name: str) -> Type:
+    """The dtype and the sizes of what is given for a tensor input."""
+    array, type_ = _argument(given, types.TENSOR, name)
+    return types.tensor(type_.dtype, array.shape)
+
+
 def _as_array(given: Any, declared: Type, name: str) -> Any:
     if not (isinstance(given, (int, float)) or hasattr(given, "__array__")):
         raise _wrong(given, declared, name)

@@ -292,6 +292,11 @@ class Interpreter:
             return operators.attribute(self.out, owner, tree.attr)
         return member(owner, tree.attr)
 
+    def _get_lambda(self, tree: ast.Lambda, env: Env) -> Any:
+        body: list[ast.stmt] = [ast.copy_location(ast.Return(tree.body), tree)]
+        function = ast.FunctionDef("lambda", tree.args, body, [])
+        return Closure(self.sources[-1], ast.copy_location(function, tree), env)
+
     def _get_tuple(self, tree: ast.Tuple, env: Env) -> Any:
         return tuple(self._spread(tree.elts, env))
 

@@ -11,7 +11,7 @@ from irc.ir import types
 from irc.ir.deadcode import prune
 from irc.ir.nodes import Graph, Node, Origin, Value, Values
 from irc.passes import guards
-from irc.passes.differentiate.boundary import with_structure
+from irc.passes.differentiate.boundary import named_uniquely, with_structure
 from irc.passes.differentiate.residuals import connect, spliced
 from irc.passes.differentiate.reverse import ReverseSweep
 from irc.passes.differentiate.shares import Share, gradient_name
@@ -73,7 +73,8 @@ def reverse(graph: Graph, wrt: Sequence[Value], only_reached: bool = False) -> D
     for position in cotangent_positions(graph):
         output = graph.outputs[position]
         sweep.origin = _origin_of(sweep, output)
-        cotangent = cotangents[position] = _cotangent_for(output, taken)
+        name = named_uniquely(gradient_name(output, "cotangent"), taken)
+        cotangent = cotangents[position] = Value(types.unmarked(output.type), name)
         if output in sweep.active:
             if output.type.kind == "Tensor":
                 size, dtype = sweep.call("aten::size", output), sweep.call("prim::dtype", output)
@@ -101,13 +102,3 @@ def _origin_of(sweep: ReverseSweep, value: Value) -> Origin | None:
         if node and node.origin
         else Origin("input", value.name, backward=True)
     )
-
-
-def _cotangent_for(output: Value, taken: set[str]) -> Value:
-    name = stem = gradient_name(output, "cotangent")
-    count = 0
-    while name in taken:
-        count += 1
-        name = f"{stem}.{count}"
-    taken.add(name)
-    return Value(types.unmarked(output.type), name)

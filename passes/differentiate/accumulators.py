@@ -104,12 +104,15 @@ class Accumulators(ShareBuilder):
         self, condition: Value, arms: Sequence[Arm], levels: Sequence[Level], attrs: Attributes = ()
     ) -> None:
         """Put two arms into a branch, and continue with the sums of whichever ran."""
-        pairs: dict[str | Value, Sequence[Share | None]] = {}
         touched = list({**levels[0].totals, **levels[1].totals})
-        for value in touched:
-            before = self.total(value)
-            pairs[value] = [level.totals.get(value, before) for level in levels]
-        self.level.totals.update(zip(touched, self.merge_shares(condition, arms, pairs, attrs)))
+        pairs = [
+            (
+                gradient_name(value),
+                [level.totals.get(value) or self.total(value) for level in levels],
+            )
+            for value in touched
+        ]
+        self.level.totals.update(zip(touched, self.merge_shares(condition, arms, pairs, attrs)[1]))
 
     def fit(self, share: Value, operand: Value, result: Value) -> Value:
         """Undo the broadcasting and the promotion of an operand."""

@@ -4,11 +4,36 @@ from __future__ import annotations
 
 from irc.ir import types
 from irc.ir.nodes import NONE, Value
+from irc.ir.types import Type
 from irc.ops import gradients
 from irc.passes.differentiate.shares import Share, ShareBuilder
 
 
-def with_structure(out: ShareBuilder, primal: Value, share: Share | None, name: str) -> Value:
+def named_uniquely(stem: str, taken: set[str]) -> str:
+    name, count = stem, 0
+    while name in taken:
+        count += 1
+        name = f"{stem}.{count}"
+    taken.add(name)
+    return name
+
+
+def structure_type(primal: Type) -> Type:
+    """The type of what `with_structure` gives."""
+    if primal.kind == "Tensor":
+        return primal
+    if primal.kind == "Dict":
+        return types.dict_of(primal.args[0], structure_type(primal.item))
+    if primal.kind == "Optional":
+        return types.optional(structure_type(primal.item))
+    if primal.kind in ("List", "Tuple"):
+        return types.make(primal.kind, tuple(map(structure_type, primal.args)))
+    return types.NONE
+
+
+def with_structure(
+    out: ShareBuilder, primal: Value, share: Share | None, name: str, zero_integers: bool = True
+) -> Value:
     """A gradient as users get it: zeros where a tensor went unused or holds integers, and None
     for whatever is not a tensor."""
 
@@ -41,6 +66,8 @@ def with_structure(out: ShareBuilder, primal: Value, share: Share | None, name: 
         return out.map_dict(entry, primal)
 
     def _if_float(primal: Value, grad: Value) -> Value:
+        if not zero_integers:
+            return grad
         return out.branch(
             out.call("aten::is_floating_point", primal),
             lambda: [grad],

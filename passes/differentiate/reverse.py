@@ -104,7 +104,7 @@ class ReverseSweep(Accumulators):
         elif op is ops.CAST and node.inputs[0].type.kind == "Optional":
             self.accumulate(node.inputs[0], shares[0])
         else:
-            self._refuse(node, *_why_no_rule(node))
+            self._refuse(node, *why_no_rule(node))
 
     def _refuse(self, node: Node, cause: str, hint: str | None = None) -> None:
         self.obstacles.append(node.error(cause, hint))
@@ -124,7 +124,12 @@ class ReverseSweep(Accumulators):
 
     def _pull_by_rule(self, node: Node, shares: list[Share | None]) -> None:
         op, active, first = node.op, self.active, shares[0]
-        if (op.accumulate or op.view) and first and self._add_in_place(node, first):
+        if (
+            (op.accumulate or op.view)
+            and not op.custom
+            and first
+            and self._add_in_place(node, first)
+        ):
             return
         present = TRUE
         if len(shares) == 1 and first:
@@ -233,23 +238,15 @@ class ReverseSweep(Accumulators):
         (body,) = node.blocks
         primals = body.inputs[1:]
         forms = self._forms.setdefault(node, {})  # Kept, so that nested loops do not start over.
-        shares = seeds
-        while True:
-            forms |= {
-                i: Form.of(share, primals[i])
-                for i, share in enumerate(shares)
-                if share and i not in forms
-            }
-            for i, form in forms.items():
-                form.start_with(seeds[i], primals[i])
-            params = {i: forms[i].params(gradient_name(primals[i])) for i in sorted(forms)}
-            level = Level(self.level, self.level.depth + 1, carried={})
-            carried = [params.get(i) for i in range(len(primals))]
-            arm = self.capture(partial(self._pull_block, level, body, carried))
-            shares = [level.totals.get(primal) for primal in primals]
-            if all(i in forms for i, share in enumerate(shares) if share):
-                if not any([form.widen(shares[i]) for i, form in forms.items()]):  # noqa: C419
-                    break
+        levels: list[Level] = []
+
+        def trip(carried: list[Share | None]) -> tuple[Arm, list[Share | None]]:
+            levels.append(Level(self.level, self.level.depth + 1, carried={}))
+            arm = self.capture(partial(self._pull_block, levels[-1], body, carried))
+            return arm, [levels[-1].totals.get(primal) for primal in primals]
+
+        params, arm, shares = self.settle(forms, primals, seeds, trip)
+        level = levels[-1]
         assert level.carried is not None
         # Each carry: its form and parameters, and its share and primal before and after a trip.
         rows = [
@@ -289,7 +286,7 @@ def _passes_zeros(node: Node) -> bool:
     return len(node.outputs) == 1 and (node.op.linear or node.op.sharing is Sharing.VIEW)
 
 
-def _why_no_rule(node: Node) -> tuple[str, str | None]:
+def why_no_rule(node: Node) -> tuple[str, str | None]:
     detach = "if no gradient should flow through it, detach its result"
     if node.op.inference_only:
         return f"{node.kind} has no derivative, in PyTorch either", detach

@@ -6,7 +6,7 @@ and no rule runs on one whose flag is false.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -91,23 +91,44 @@ class ShareBuilder(Builder):
         self,
         condition: Value,
         arms: Sequence[Arm],
-        shares: Mapping[str | Value, Sequence[Share | None]],
+        shares: Sequence[tuple[str, Sequence[Share | None]]],
         attrs: Attributes = (),
-        others: Values = (),
-    ) -> list[Share]:
-        """Put two arms into a branch, and merge each pair of shares that they made. The arms'
-        outputs, which are like `others`, come first, each as a share that is always present."""
-        like = list(others)
-        for key, pair in shares.items():
-            name = key if isinstance(key, str) else gradient_name(key)
+        like: Values = (),
+    ) -> tuple[Values, list[Share]]:
+        """Put two arms into a branch. Gives their merged outputs, which are `like` these, and the
+        merge of each named pair of shares that they made."""
+        count = len(like)
+        for name, pair in shares:
             like += (Value(types.ANY, name), Value(types.BOOL, "present"))
             for arm, share, taken in zip(arms, pair, (True, False)):
                 value, present = share or (NONE, FALSE)
                 arm.outputs += (value, literal(taken) if present is condition else present)
-        merged = self.merge(condition, arms, tuple(like), attrs)
-        count = len(others)
+        merged = self.merge(condition, arms, like, attrs)
         pairs = zip(merged[count::2], merged[count + 1 :: 2])
-        return [*map(Share, merged[:count]), *(self._merged(*pair) for pair in pairs)]
+        return merged[:count], [self._merged(*pair) for pair in pairs]
+
+    def settle(
+        self,
+        forms: dict[int, Form],
+        primals: Values,
+        first: Sequence[Share | None],
+        trip: Callable[[list[Share | None]], tuple[Arm, list[Share | None]]],
+        suffix: str = "grad",
+    ) -> tuple[dict[int, Share], Arm, list[Share | None]]:
+        """Build a loop's body until the `forms` of its carried shares stop widening. `trip` gets
+        the parameters, and gives the body and what it hands on. So does this, for the last try."""
+        shares = list(first)
+        while True:
+            for i, share in enumerate(shares):
+                if share and i not in forms:
+                    forms[i] = Form.of(share, primals[i])
+            for i, form in forms.items():
+                form.start_with(first[i], primals[i])
+            params = {i: forms[i].params(gradient_name(primals[i], suffix)) for i in sorted(forms)}
+            arm, shares = trip([params.get(i) for i in range(len(primals))])
+            if all(i in forms for i, share in enumerate(shares) if share):
+                if not sum(form.widen(shares[i]) for i, form in forms.items()):
+                    return params, arm, shares
 
     def _merged(self, value: Value, present: Value) -> Share:
         return Share(self.narrow(value) if present is TRUE else value, present)

@@ -19,6 +19,7 @@ from irc.script.templates import Expander
 def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
     """Needs a graph without objects or grad mode. List and dict inputs that it changes become
     updates. With `guard_overlap`, it checks that no written input shares memory with another."""
+    guarded = graph.written  # By an earlier run of this pass.
     graph = Expander(False, _hides_writes).run(graph)
     depths = {
         _depth(value.type)
@@ -31,7 +32,7 @@ def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
         graph = _functionalize_level(graph, lambda type_, depth=depth: _is_level(type_, depth))  # type: ignore[misc]
     if 0 in depths:
         graph = rewrite(graph, _without_strides)
-    return _with_overlap_guard(graph) if guard_overlap and graph.written else graph
+    return _with_overlap_guard(graph) if guard_overlap and graph.written - guarded else graph
 
 
 def _hides_writes(op: Op) -> bool:

@@ -1,0 +1,46 @@
+"""The standard way from a parsed graph to its derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from irc.errors import raise_first
+from irc.ir.nodes import Graph, Value
+from irc.passes import opaque
+from irc.passes.differentiate import Derivative, reverse
+from irc.passes.prepare import Program, flatten_outputs
+from irc.passes.wrt import nothing_reached
+
+Runs = Sequence[Mapping[str, Any]] | Mapping[str, Any]  # Example inputs by name, for each run.
+
+
+def primals(
+    graph: Graph, wrt: Iterable[str] | None, static: bool = False, runs: Runs | None = None
+) -> Iterator[tuple[Graph, list[Value]]]:
+    """The graph, ready to be differentiated, and its inputs that require grad: first as `wrt` or
+    the marks say, then, by default, all that can."""
+    program = Program(graph, wrt, static)
+    input_types = None
+    if runs:
+        from irc.passes.profile import observed_input_types
+
+        input_types = observed_input_types(program.graph, runs, static)
+    for positions in program.candidates:
+        primal = program.typed(positions, input_types)
+        raise_first(opaque.obstacles(primal))
+        yield primal, [primal.inputs[i] for i in positions]
+
+
+def derive(
+    graph: Graph,
+    wrt: Iterable[str] | None,
+    static: bool = False,
+    runs: Runs | None = None,
+    flatten: bool = True,
+) -> Derivative:
+    for primal, sources in primals(flatten_outputs(graph) if flatten else graph, wrt, static, runs):
+        derivative = reverse(primal, sources, only_reached=wrt is None)
+        if derivative.grads:
+            return derivative
+    raise nothing_reached(primal, sources)

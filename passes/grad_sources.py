@@ -1,0 +1,180 @@
+"""Settles which values an `aten::grad` asks about, before any pass can merge equal ones.
+
+Autograd knows tensors by identity, and SSA values by name. Where one tensor may have several
+names, this finds the name that all of its gradient reaches, or refuses.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from irc.ir import op as ops
+from irc.ir import types
+from irc.ir.nodes import NONE, Block, Constant, Graph, Node, Value, walk
+from irc.ir.op import Sharing
+from irc.ir.rewrite import Rewriter
+from irc.ops import gradients
+from irc.ops.autograd import GRAD
+from irc.passes.requires_grad import differentiable_inputs, flows
+from irc.script import Tensor
+from irc.script.templates import run_script
+
+_SAME_TENSOR = ("irc::overwrite", "prim::unchecked_cast")
+_READS = ("aten::__getitem__", "prim::ListUnpack", "prim::TupleUnpack")
+_HINT = "take the gradient with respect to a fresh tensor: `x = x.clone()` first"
+
+
+def name_sources(graph: Graph) -> Graph:
+    """Needs a functionalized graph. Each call becomes an `irc::grad` on tracked values."""
+    history = _History(graph)
+    for call, loops in _calls(graph, ()):
+        history.check(call, loops)
+    return _Tracker(history).run(graph)
+
+
+def _calls(block: Block, loops: tuple[Node, ...]) -> Iterable[tuple[Node, tuple[Node, ...]]]:
+    for node in block.nodes:
+        if node.op is GRAD or node.kind == "aten::grad":
+            yield node, loops
+        for inner in node.blocks:
+            yield from _calls(inner, (*loops, node) if node.op is ops.LOOP else loops)
+
+
+def _asked(call: Node) -> Sequence[Value]:
+    return call.inputs[4:] if call.op is GRAD else call.inputs[1:2]
+
+
+class _History:
+    def __init__(self, graph: Graph) -> None:
+        self.defs = {value: node for node in walk(graph.nodes) for value in node.outputs}
+        self.tracked: set[Value] = set()
+        self._parents: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._names: defaultdict[Value, list[Value]] = defaultdict(list)  # Older names, maybe.
+        for node in walk(graph.nodes):
+            op, operands = node.op, differentiable_inputs(node)
+            pairs = [(v, output) for v in operands for output in node.outputs]
+            passes_on = op.sharing is Sharing.HOLDS or op.returns_self or op.name in _SAME_TENSOR
+            for source, target in flows(node) if node.blocks else pairs:
+                if source.type.holds_tensor and not isinstance(source, Constant):
+                    self._parents[target].append(source)
+                    if passes_on or node.blocks:
+                        self._names[target].append(source)
+
+    def bases(self, value: Value) -> list[Value]:
+        """The values whose gradients give that of `value`."""
+        node = self.defs.get(value)
+        if node and (node.kind in _SAME_TENSOR or node.kind in _READS):
+            return self.bases(node.inputs[0])
+        if node and (node.op is ops.LIST or node.kind == "irc::append"):
+            return [base for item in node.inputs for base in self.bases(item)]
+        return [] if isinstance(value, Constant) else [value]
+
+    def check(self, call: Node, loops: Sequence[Node]) -> None:
+        bases = [base for value in _asked(call) for base in self.bases(value)]
+        self.tracked.update(bases)
+        for base in bases:
+            others = _closure([base], self._names, lambda _: True) - {base}
+            if others and others & _closure(
+                call.inputs[:1], self._parents, lambda v, base=base: v is not base
+            ):  # type: ignore[misc]
+                cause = f"{base} may be a tensor that the outputs also use under another name"
+                raise call.error(cause, _HINT)
+        history = _closure(call.inputs[:1], self._parents, lambda _: True) if loops else set()
+        for loop in loops:
+            inside = {v for node in walk([loop]) for b in node.blocks for v in b.inputs}
+            inside |= {v for node in walk([loop]) for v in node.outputs}
+            carried = history.intersection(loop.blocks[0].inputs)
+            earlier = _closure(carried, self._parents, lambda _: True)
+            if any(base in earlier and base not in inside for base in bases):
+                cause = "this gradient would flow through earlier trips of the loop around it"
+                raise call.error(cause, "detach what the loop carries, or take it after the loop")
+
+
+def _closure(
+    starts: Iterable[Value], edges: dict[Value, list[Value]], passes: Callable[[Value], bool]
+) -> set[Value]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        value = pending.pop()
+        fresh = set(edges.get(value, ())) - found if passes(value) else set()
+        found |= fresh
+        pending += fresh
+    return found
+
+
+class _Tracker(Rewriter):
+    def __init__(self, history: _History) -> None:
+        super().__init__()
+        self.history = history
+
+    def _track(self, old: Value, new: Value) -> Value:
+        return self.call("irc::track", new, name=new.name) if old in self.history.tracked else new
+
+    def inline(self, block: Block) -> list[Value]:
+        if not isinstance(block, Graph):  # Nothing merges with an input.
+            self.env.update({value: self._track(value, value) for value in block.inputs})
+        return super().inline(block)
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        old = self.original
+        if node.op is GRAD or node.kind == "aten::grad":
+            results = self._call(old, node)
+        else:
+            results = self.keep(node)
+        return list(map(self._track, old.outputs, results))
+
+    def _call(self, old: Node, node: Node) -> Sequence[Value]:
+        outputs, *rest = node.inputs
+        options = rest[:3] if node.op is GRAD else (rest[1], rest[3], rest[4])
+        bases = list(dict.fromkeys(b for value in _asked(old) for b in self.history.bases(value)))
+        like = tuple(
+            Value(types.optional(gradients.gradient_type(base.type.erased)), f"{base.name}.grad")
+            for base in bases
+        )
+        operands = (outputs, *options, *(self.env.get(base, base) for base in bases))
+        grads = dict(zip(bases, self.add(GRAD, operands, like)))
+        found = [self._gradient(value, grads) for value in _asked(old)]
+        if node.op is GRAD:
+            return found
+        wanted = node.outputs[0].type
+        result = self.if_some(
+            found[0], lambda some: self.coerce(some, wanted), lambda: gradients.zeros(self, rest[0])
+        )
+        run_script(self, _require_used, (result, options[2]))
+        return [result]
+
+    def _gradient(self, value: Value, grads: dict[Value, Value]) -> Value:
+        """The inverse of `bases`."""
+        node = self.history.defs.get(value)
+        if value in grads or node is None:
+            return grads.get(value, NONE)
+        if node.op is ops.LIST:
+            items = [self._gradient(item, grads) for item in node.inputs]
+            return self.make_list(
+                items, types.optional(gradients.gradient_type(value.type.item.erased))
+            )
+        whole, mapped = (
+            self._gradient(node.inputs[0], grads),
+            [self.env.get(v, v) for v in node.inputs],
+        )
+        if node.kind in _SAME_TENSOR:
+            return whole
+        if node.kind == "irc::append":
+            head = self.if_some(whole, lambda some: some, lambda: gradients.zeros(self, mapped[0]))
+            return self.call("irc::append", head, self._gradient(node.inputs[1], grads))
+        if node.kind == "aten::__getitem__":
+            kind = "aten::get" if mapped[0].type.kind == "Dict" else node.kind
+            return self.if_some(whole, lambda some: self.call(kind, some, mapped[1]))
+        index = node.outputs.index(value)
+        return self.if_some(whole, lambda some: self.unpack(some, len(node.outputs))[index])
+
+
+def _require_used(grads: list[Tensor], allow_unused: bool) -> None:
+    if not allow_unused:
+        for grad in grads:
+            if grad is None:
+                raise RuntimeError(
+                    "autograd.grad: a tensor was not used by the outputs: pass allow_unused=True"
+                )
