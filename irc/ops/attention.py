@@ -1,0 +1,122 @@
+"""Attention. It is spelled out in matrix products, since each fused kernel serves one device."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from irc.ir.dtypes import DType
+from irc.ops.inference import same_dtype
+from irc.ops.reductions import widened
+from irc.ops.registry import declare, decomposition
+from irc.ops.windows import counting
+from irc.script import Tensor, aten
+
+_INPUTS = "Tensor query, Tensor key, Tensor value"
+_MODE = "float dropout_p=0., bool is_causal=False"
+_SCALE = "float? scale=None"
+_HEADS = "T(1, 2, 3, 4), T(1, 2, 5, 4), T(1, 2, 5, 4)"
+
+
+def _scores(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: Any) -> Tensor:
+    factor = 1 / math.sqrt(query.size(-1)) if scale is None else float(scale)
+    scores = (widened(query) * factor) @ widened(key).transpose(-2, -1)
+    if is_causal:
+        future = counting(key.size(-2), key) > counting(query.size(-2), key).unsqueeze(1)
+        scores = scores.masked_fill(future, -math.inf)
+    if mask is None:
+        return scores
+    if mask.dtype == DType.Bool:
+        return aten.where(mask, scores, -math.inf)
+    return scores + mask
+
+
+def _weights(scores: Tensor, mask: Tensor, dropout_p: float) -> Tensor:
+    """A query whose keys are all masked attends to nothing."""
+    weights = scores.softmax(-1) if mask is None else aten._safe_softmax(scores, -1)
+    return aten.dropout(weights, dropout_p, True)
+
+
+def _mixed(weights: Tensor, value: Tensor) -> Tensor:
+    return (weights @ widened(value)).to(value.dtype)
+
+
+def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
+    """In grouped-query attention, neighbouring heads share a key and a value."""
+    sizes = shared.size()
+    copies = sizes[:-2] + [query.size(-3) // sizes[-3]] + sizes[-2:]
+    return shared.unsqueeze(-3).expand(copies).flatten(-4, -3)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Any:
+    dropout_p, is_causal, scale, enable_gqa = options
+    if enable_gqa:
+        key, value = _for_each_head(key, query), _for_each_head(value, query)
+    weights = _weights(_scores(query, key, mask, is_causal, scale), mask, dropout_p)
+    return _mixed(weights, value), weights
+
+
+@decomposition(
+    f"aten::scaled_dot_product_attention({_INPUTS}, Tensor? attn_mask=None, {_MODE}, *, {_SCALE}, "
+    "bool enable_gqa=False) -> Tensor",
+    typing=same_dtype,
+    random=True,
+    samples="T(2, 3, 4), T(2, 5, 4), T(2, 5, 2); T(3, 4), T(5, 4), T(5, 2), T(3, 5), scale=0.3;"
+    "T(2, 3, 4), T(2, 5, 4), T(2, 5, 2), None, 0.0, True;"
+    "T(2, 4), T(2, 4), T(2, 3), L([[True, False], [False, False]]);"
+    "T(1, 4, 3, 2), T(1, 2, 3, 2), T(1, 2, 3, 3), enable_gqa=True",
+)
+def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Tensor:
+    return _attend(query, key, value, mask, *options)[0]
+
+
+@decomposition(
+    f"aten::_scaled_dot_product_attention_math({_INPUTS}, Tensor? attn_mask=None, {_MODE}, "
+    f"Tensor? dropout_mask=None, *, {_SCALE}, bool enable_gqa=False) -> (Tensor, Tensor)",
+    random=True,
+    samples=f"{_HEADS}, T(3, 5)",
+)
+def with_weights(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Any:
+    if options[2] is not None:
+        raise NotImplementedError("attention with a given dropout mask is not supported")
+    bias = None if mask is None else mask.to(aten.promote_types(mask.dtype, query.dtype))
+    result, weights = _attend(query, key, value, bias, *options[:2], *options[3:])
+    return result, weights.to(query.dtype)
+
+
+@decomposition(
+    f"aten::_scaled_dot_product_flash_attention_for_cpu({_INPUTS}, {_MODE}, *, "
+    f"Tensor? attn_mask=None, {_SCALE}) -> (Tensor, Tensor)",
+    results=1,
+    fixed=("attn_mask",),
+    samples=f"{_HEADS}; {_HEADS}, 0.0, True, scale=0.2; {_HEADS}, attn_mask=T(3, 5)",
+)
+def flash_attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Any:
+    dropout_p, is_causal, mask, scale = options
+    if dropout_p != 0:
+        raise RuntimeError("flash attention on the CPU does not support dropout")
+    bias = None if mask is None else mask.detach()
+    scores = _scores(query, _for_each_head(key, query), bias, is_causal, scale)
+    totals = scores.detach().logsumexp([-1])
+    result = _mixed(_weights(scores, mask, 0.0), _for_each_head(value, query))
+    return result, totals.masked_fill(totals == -math.inf, 0)
+
+
+# The fast paths that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` take in inference
+
+_PROJECTIONS = "Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias"
+
+declare(
+    f"aten::_native_multi_head_attention({_INPUTS}, int embed_dim, int num_head, {_PROJECTIONS}, "
+    "Tensor? mask=None, bool need_weights=True, bool average_attn_weights=True, "
+    "int? mask_type=None) -> (Tensor, Tensor)",
+    inference_only=True,
+)
+declare(
+    "aten::_transformer_encoder_layer_fwd(Tensor src, int embed_dim, int num_heads, "
+    f"{_PROJECTIONS}, bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, "
+    "Tensor norm_bias_1, Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, "
+    "Tensor ffn_bias_1, Tensor ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, "
+    "int? mask_type=None) -> Tensor",
+    inference_only=True,
+)

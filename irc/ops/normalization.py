@@ -1,0 +1,271 @@
+"""Layer, group, RMS and weight normalization, and what they share with batch normalization."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from irc.ir.dtypes import DType
+from irc.ir.nodes import Value
+from irc.ir.op import Layout
+from irc.ir.types import Shape, Type, tensor
+from irc.ops.inference import of_rank, same, shape_from
+from irc.ops.reductions import widened
+from irc.ops.registry import decomposition, rule
+from irc.script import Rule, Tensor, aten, internal, original, wants
+
+AFFINE = "Tensor? weight, Tensor? bias"
+_OPTIONAL_AFFINE = "Tensor? weight=None, Tensor? bias=None, float eps=1e-05"
+THREE = "(Tensor, Tensor, Tensor)"
+
+
+def statistics_type(input: Value, shape: Shape | None) -> Type:
+    """For 16-bit inputs the dtype depends on the device and on the parameters."""
+    dtype = input.type.dtype
+    return tensor(dtype if dtype in (DType.Float, DType.Double) else None, shape)
+
+
+def statistics_dtype(input: Tensor, weight: Tensor, bias: Tensor) -> int:
+    if weight is not None:
+        return int(weight.dtype)
+    return int(input.dtype if bias is None else bias.dtype)
+
+
+def moments(input: Tensor, dims: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the deviations from it, and the biased variance."""
+    mean = input.mean(dims, True)
+    centered = input - mean
+    return mean, centered, (centered * centered).mean(dims, True)
+
+
+def standardized_by(input: Tensor, dims: list[int], mean: Tensor, rstd: Tensor) -> Any:
+    """The standardized input and `rstd`, from saved statistics that regain their history."""
+    fresh_mean, _, variance = moments(input, dims)
+    mean, rstd = mean.to(input.dtype), rstd.to(input.dtype)
+    # The fused ops are not told `eps`, but `rstd` implies the sum of it and the variance.
+    fresh_rstd = internal.overwrite(variance, (rstd * rstd).reciprocal()).rsqrt()
+    rstd = internal.overwrite(fresh_rstd, rstd)
+    return (input - internal.overwrite(fresh_mean, mean)) * rstd, rstd
+
+
+def through_standardizing(grad: Tensor, unit: Tensor, rstd: Tensor, dims: list[int]) -> Tensor:
+    """The input's gradient, from that of the standardized `unit`."""
+    return (grad - grad.mean(dims, True) - unit * (grad * unit).mean(dims, True)) * rstd
+
+
+def affine(self: Tensor, weight: Tensor, bias: Tensor, shape: list[int]) -> Tensor:
+    if weight is not None:
+        self = self * weight.reshape(shape)
+    return self if bias is None else self + bias.reshape(shape)
+
+
+def in_dtypes(grads: Any, input: Tensor, weight: Tensor, bias: Tensor) -> Any:
+    dtype = statistics_dtype(input, weight, bias)
+    return grads[0].to(input.dtype), grads[1].to(dtype), grads[2].to(dtype)
+
+
+def gradient_types(input: Value, parameter: Shape | None) -> tuple[Type, ...]:
+    return same(input), statistics_type(input, parameter), statistics_type(input, parameter)
+
+
+# Layer normalization
+
+
+@decomposition(
+    f"aten::layer_norm(Tensor input, SymInt[] normalized_shape, {_OPTIONAL_AFFINE}, "
+    "bool cudnn_enable=True) -> Tensor",
+    typing=same,
+    layout=Layout.ROW_MAJOR,
+    samples="T(2, 3), [3], T(3), T(3); T(2, 3), [2, 3]",
+)
+def layer_norm(input: Tensor, shape: Any, weight: Tensor, bias: Tensor, eps: float, _: bool) -> Any:
+    return aten.native_layer_norm(input, shape, weight, bias, eps)[0]
+
+
+def _layer_types(input: Value, normalized_shape: Value, *_: Value) -> tuple[Type, ...]:
+    shape, count = input.type.shape, normalized_shape.type.length
+    reduced = shape[:-count] + (1,) * count if shape and count else of_rank(input.type.rank)
+    return same(input), statistics_type(input, reduced), statistics_type(input, reduced)
+
+
+def _last_dims(input: Tensor, normalized_shape: list[int]) -> list[int]:
+    return list(range(-len(normalized_shape), 0))
+
+
+def _check_last_sizes(input: Tensor, normalized_shape: list[int]) -> None:
+    if input.size()[-len(normalized_shape) :] != normalized_shape:
+        raise RuntimeError(f"an input of size {input.size()} does not end in {normalized_shape}")
+
+
+@rule(
+    f"aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, {AFFINE}, float eps)"
+    f" -> {THREE}",
+    typing=_layer_types,
+    results=1,
+    uniform=True,
+    layout=Layout.ROW_MAJOR,
+    samples="T(2, 3, 4), [3, 4], T(3, 4), T(3, 4), 0.1; T(3), [3], None, T(3), 1e-5;"
+    "F(2, 3), [3], F(3), None, 1e-5; T(0, 3), [3], T(3), T(3), 1e-5; H(2, 4), [4], H(4), H(4), 0.1",
+)
+def native_layer_norm(input: Tensor, shape: Any, weight: Tensor, bias: Tensor, eps: float) -> Rule:
+    result, mean, rstd = original()
+
+    def backward(grad: Tensor) -> Any:
+        mask = [wants(input), wants(weight), wants(bias)]
+        return aten.native_layer_norm_backward(grad, input, shape, mean, rstd, weight, bias, mask)
+
+    return (result, mean, rstd), backward
+
+
+@native_layer_norm.decomposition
+def over_last_dims(input: Tensor, shape: Any, weight: Tensor, bias: Tensor, eps: float) -> Any:
+    _check_last_sizes(input, shape)
+    mean, centered, variance = moments(widened(input), _last_dims(input, shape))
+    rstd = (variance + eps).rsqrt()
+    if math.prod(shape) == 0:
+        mean = mean.new_zeros(mean.size())
+    return in_dtypes(
+        (affine(centered * rstd, weight, bias, shape), mean, rstd), input, weight, bias
+    )
+
+
+@decomposition(
+    "aten::native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] normalized_shape, "
+    f"Tensor mean, Tensor rstd, {AFFINE}, bool[3] output_mask) -> {THREE}",
+    typing=lambda grad, input, shape, *_: gradient_types(input, shape_from(shape)),
+    fixed=("mean", "rstd", "bias"),
+    samples="T(1, 3), V([[0, 3, 3]]), [3], V([[2]]), V([[0.5]]), T(3), T(3), [True] * 3",
+)
+def layer_gradients(grad: Tensor, input: Tensor, shape: Any, *saved: Any) -> Any:
+    mean, rstd, weight, bias, _ = saved
+    dims, grad = _last_dims(input, shape), widened(grad)
+    unit, rstd = standardized_by(widened(input), dims, mean, rstd)
+    to_input = through_standardizing(affine(grad, weight, None, shape), unit, rstd, dims)
+    rows = [math.prod(input.size()[: -len(shape)])] + shape
+    grads = to_input, (grad * unit).reshape(rows).sum([0]), grad.reshape(rows).sum([0])
+    return in_dtypes(grads, input, weight, bias)
+
+
+# Group normalization
+
+
+@decomposition(
+    f"aten::group_norm(Tensor input, int num_groups, {_OPTIONAL_AFFINE}, bool cudnn_enabled=True)"
+    " -> Tensor",
+    typing=same,
+    layout=Layout.FOLLOWS,
+    samples="T(2, 4, 3), 2, T(4), T(4); T(2, 3), 1; T(0, 2, 3), 2, T(2)",
+)
+def group_norm(input: Tensor, groups: int, weight: Tensor, bias: Tensor, *options: Any) -> Tensor:
+    sizes = input.size()
+    layout = sizes[0], sizes[1], math.prod(sizes[2:]), groups
+    return aten.native_group_norm(input.contiguous(), weight, bias, *layout, options[0])[0]
+
+
+_GROUPS = "SymInt N, SymInt C, SymInt HxW, int group"
+
+
+@rule(
+    f"aten::native_group_norm(Tensor input, {AFFINE}, {_GROUPS}, float eps) -> {THREE}",
+    typing=lambda input, *_: (same(input), *[statistics_type(input, of_rank(2))] * 2),
+    results=1,
+    uniform=True,
+    layout=Layout.FOLLOWS,
+    samples="T(2, 4, 3), T(4), T(4), 2, 4, 3, 2, 0.1",
+)
+def native_group_norm(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Rule:
+    result, mean, rstd = original()
+
+    def backward(grad: Tensor) -> Any:
+        mask, scale = [wants(input), wants(weight), wants(bias)], weight
+        if weight is None and wants(bias):  # The fused op fails on a bias without a weight.
+            scale = mean.new_ones([options[1]], dtype=bias.dtype)
+        return aten.native_group_norm_backward(
+            grad.contiguous(), input, mean, rstd, scale, *options[:4], mask
+        )
+
+    return (result, mean, rstd), backward
+
+
+def _in_groups(self: Tensor, batch: int, channels: int, area: int, groups: int) -> Tensor:
+    if channels % groups != 0:
+        raise RuntimeError(f"{channels} channels do not divide into {groups} groups")
+    return widened(self).reshape([batch, groups, channels // groups, area])
+
+
+@native_group_norm.decomposition
+def over_groups(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Any:
+    grouped = _in_groups(input, *options[:4])
+    mean, centered, variance = moments(grouped, [2, 3])
+    rstd = (variance + options[4]).rsqrt()
+    result = affine(centered * rstd, weight, bias, grouped.size()[1:3] + [1])
+    results = result.reshape(input.size()), mean.flatten(1), rstd.flatten(1)
+    return in_dtypes(results, input, weight, bias)
+
+
+@decomposition(
+    "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, "
+    f"Tensor? weight, {_GROUPS}, bool[3] output_mask) -> {THREE}",
+    typing=lambda grad, input, *_: gradient_types(input, of_rank(1)),
+    fixed=("mean", "rstd"),
+    samples="T(1, 3), V([[0, 3, 3]]), V([[2]]), V([[0.5]]), T(3), 1, 3, 1, 1, [True] * 3",
+)
+def group_gradients(grad: Tensor, input: Tensor, mean: Tensor, rstd: Tensor, *rest: Any) -> Any:
+    weight, layout = rest[0], rest[1:5]
+    grad, grouped = _in_groups(grad, *layout), _in_groups(input, *layout)
+    unit, rstd = standardized_by(grouped, [2, 3], mean[..., None, None], rstd[..., None, None])
+    scaled = affine(grad, weight, None, grouped.size()[1:3] + [1])
+    to_input = through_standardizing(scaled, unit, rstd, [2, 3]).reshape(input.size())
+    grads = to_input, (grad * unit).sum([0, 3]).flatten(), grad.sum([0, 3]).flatten()
+    return in_dtypes(grads, input, weight, None)
+
+
+# Normalization by a norm
+
+_EPSILON_32, _EPSILON_64 = 2.0**-23, 2.0**-52
+
+
+@decomposition(
+    "aten::_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, float? eps)"
+    " -> (Tensor, Tensor)",
+    samples="T(2, 3), [3], T(3), 0.1",
+)
+def fused_rms_norm(input: Tensor, shape: list[int], weight: Tensor, eps: float | None) -> Any:
+    _check_last_sizes(input, shape)
+    wide = widened(input)
+    smallest = _EPSILON_64 if wide.dtype == DType.Double else _EPSILON_32
+    mean_square = wide.pow(2).mean(_last_dims(input, shape), True)
+    rstd = (mean_square + (smallest if eps is None else float(eps))).rsqrt()
+    unit = wide * rstd
+    return (unit if weight is None else unit * weight).to(input.dtype), rstd
+
+
+@decomposition(
+    "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None)"
+    " -> Tensor",
+    typing=same,
+    samples="T(2, 3, 2), [3, 2], T(3, 2), 0.1; T(3), [3]; H(2, 3), [3], H(3); V([0, 0]), [2]",
+)
+def rms_norm(input: Tensor, *options: Any) -> Tensor:
+    return aten._fused_rms_norm(input, *options)[0]
+
+
+@decomposition(
+    "aten::norm_except_dim(Tensor v, int pow=2, int dim=0) -> Tensor",
+    samples="T(2, 3, 2); T(2, 3, 2), 1, 1; T(2, 3), 2, -1; T(3)",
+)
+def norm_except_dim(v: Tensor, power: int, dim: int) -> Tensor:
+    if dim == -1:
+        return aten.linalg_vector_norm(v, power)
+    shape = [1] * v.dim()
+    shape[dim] = v.size(dim)
+    rows = v.transpose(0, dim).unsqueeze(-1).flatten(1)
+    return aten.linalg_vector_norm(rows, power, [1]).reshape(shape)
+
+
+@decomposition(
+    "aten::_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
+    samples="T(2, 3, 2), T(2, 1, 1); T(2, 3, 2), T(1, 3, 1), 1; T(2, 3), T(), -1",
+)
+def weight_norm(v: Tensor, g: Tensor, dim: int) -> Tensor:
+    return v * (g / aten.norm_except_dim(v, 2, dim))

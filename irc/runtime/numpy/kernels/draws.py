@@ -1,0 +1,43 @@
+"""Kernels that draw random numbers. They share one generator, which `aten::manual_seed` resets."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from irc.ir.dtypes import DType
+from irc.runtime.numpy.arrays import Array, kernel, numpy_dtype
+
+
+@cache
+def _generator() -> np.random.Generator:
+    return np.random.default_rng()
+
+
+@kernel("aten::manual_seed")
+def manual_seed(seed: int) -> None:
+    _generator().bit_generator.state = np.random.default_rng(seed % 2**64).bit_generator.state
+
+
+def _dtype(options: tuple[Any, ...], default: DType) -> Any:
+    return numpy_dtype(default if options[-4] is None else options[-4])
+
+
+@kernel("aten::rand")
+def rand(size: list[int], *options: Any) -> Array:
+    dtype = _dtype(options, DType.Float)
+    if dtype == np.float16:  # Rounding a wider draw could give one.
+        return (_generator().integers(0, 2048, size) / 2048).astype(dtype)
+    return _generator().random(size, dtype)
+
+
+@kernel("aten::randn")
+def randn(size: list[int], *options: Any) -> Array:
+    return _generator().standard_normal(size).astype(_dtype(options, DType.Float), copy=False)
+
+
+@kernel("aten::randint")
+def randint(low: int, high: int, size: list[int], *options: Any) -> Array:
+    return _generator().integers(low, high, size).astype(_dtype(options, DType.Long), copy=False)
