@@ -22,6 +22,17 @@ def calls_of(op):
     return calls
 
 
+def repeatable_calls(op):
+    """The calls that draw nothing, as `dropout` does not in evaluation."""
+
+    def draws(call):
+        before = torch.get_rng_state()
+        call.eager(*copies(call.args))
+        return not torch.equal(before, torch.get_rng_state())
+
+    return [call for call in calls_of(op) if not (op.random and draws(call))]
+
+
 def copies(args):
     return tree_map(lambda t: t.detach().clone(), args)
 
@@ -86,9 +97,9 @@ def test_facts(op):
                     assert all(a in (None, b) for a, b in sizes), f"{call.text}: {claimed}"
 
 
-@pytest.mark.parametrize("op", [op for op in SAMPLED if not op.random], ids=repr)
+@pytest.mark.parametrize("op", SAMPLED, ids=repr)
 def test_values_on_numpy(op):
-    for call in calls_of(op):
+    for call in repeatable_calls(op):
         for generic in (False, True):
             text, args = graph_text(call, generic)
             want = call.eager(*copies(call.args))
@@ -144,11 +155,11 @@ def _random_like(tensor):
 
 
 def references(op):
-    found = [Reference(call) for call in calls_of(op)]
+    found = [Reference(call) for call in repeatable_calls(op)]
     return [each for each in found if any(t.requires_grad for t in leaves(each.outputs))]
 
 
-DIFFERENTIABLE = [op for op in SAMPLED if op.differentiable and not op.random]
+DIFFERENTIABLE = [op for op in SAMPLED if op.differentiable]
 
 
 @pytest.mark.parametrize("op", DIFFERENTIABLE, ids=repr)
