@@ -1,0 +1,94 @@
+"""`irc diff`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+import irc
+from irc import api
+from irc.cli import options
+from irc.cli.output import write_text
+
+_MOST_NAMES_LISTED = 8
+
+
+@click.command()
+@options.reads_graph
+@options.wrt
+@options.choice("--emit", ("both", "forward", "backward", "joint"), "Which graphs to print.")
+@options.choice("--mode", ("reverse", "forward"), "Gradients, or one graph that pushes tangents.")
+@options.dialect
+@options.choice("--recompute", api.RECOMPUTE, "What backward recomputes, so as to save less.")
+@options.static
+@options.choice("--format", ("ir", "json"), "IR text, or JSON with both graphs and their layout.")
+@options.takes_values
+@options.output
+def diff(
+    graph: irc.Graph,
+    wrt: list[str] | None,
+    emit: str,
+    mode: str,
+    dialect: str,
+    recompute: str,
+    static: bool,
+    format: str,
+    files: tuple[str, ...],
+    assignments: dict[str, str],
+    output: str | None,
+) -> None:
+    """Print the derivative of a graph.
+
+    With --inputs or --set, the graph is first run on those values, and the result is specialized
+    to their dtypes and ranks, behind guards.
+    """
+    if mode == "forward":
+        _refuse_with("--mode forward", "emit", "recompute", "format")
+    elif format == "json":
+        _refuse_with("--format json", "emit")
+    runs = options.profile_runs(graph, files, assignments)
+    if mode == "forward":
+        write_text(str(irc.jvp(graph, wrt, dialect=dialect, static=static, inputs=runs)), output)
+        return
+    gradient = irc.differentiate(
+        graph, wrt, recompute=recompute, dialect=dialect, static=static, inputs=runs
+    )
+    if format == "json":
+        text = gradient.to_json()
+    else:
+        text = _both(gradient) if emit == "both" else str(getattr(gradient, emit))
+    write_text(text, output)
+
+
+def _refuse_with(setting: str, *names: str) -> None:
+    """An option that would be ignored is bad usage, unless it spells out its default."""
+    ctx = click.get_current_context()
+    for option in ctx.command.params:
+        if option.name in names and ctx.params[option.name] != option.default:
+            raise click.UsageError(f"{option.opts[0]} does not apply to {setting}", ctx)
+
+
+def _both(gradient: irc.Gradient) -> str:
+    count = len(gradient.forward.outputs) - gradient.outputs - len(gradient.updates)
+    saved = [f"{count} saved"] * bool(count)
+    outputs = _listed([f"output{i}" for i in range(gradient.outputs)])
+    updates = _listed([f"new {name}" for name in gradient.updates])
+    cotangents = _listed([f"output{i}.cotangent" for i in gradient.cotangents])
+    grads = _listed([f"{name}.grad" for name in gradient.grads])
+    return (
+        f"# forward: {_signature(_listed(gradient.inputs), [*outputs, *updates, *saved])}\n"
+        f"{gradient.forward}\n"
+        f"# backward: {_signature([*saved, *cotangents], grads)}\n"
+        f"{gradient.backward}"
+    )
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    if len(names) <= _MOST_NAMES_LISTED:
+        return list(names)
+    return [*names[:3], f"... {len(names) - 4} more ...", names[-1]]
+
+
+def _signature(inputs: list[str], results: list[str]) -> str:
+    return f"({', '.join(inputs)}) -> ({', '.join(results)})"
