@@ -7,7 +7,7 @@ from typing import Any
 from irc.ir import types
 from irc.ir.dtypes import OF_NUMBER, DType
 from irc.ir.nodes import Value
-from irc.ir.op import Layout
+from irc.ir.op import Layout, Sharing
 from irc.ir.types import Type, tensor
 from irc.ops.inference import dtype_from, of_rank, shape_from
 from irc.ops.registry import declare, decomposition
@@ -188,3 +188,30 @@ def tensor_type(data: Value, dtype: Value, *_: Value) -> Type:
         item, rank = item.item, rank + 1
     default = None if item is types.NEVER else OF_NUMBER.get(item.kind)
     return tensor(dtype_from(dtype, default), of_rank(rank))
+
+
+_PLACED = "ScalarType? dtype=None, Device? device=None"
+
+
+@decomposition(
+    *(
+        f"aten::as_tensor.{data}, *, {_PLACED}) -> Tensor"
+        for data in ("bool(bool t", "float(float t", "int(int t", "list(t[] data")
+    ),
+    typing=tensor_type,
+    samples="1.5; True; 2, dtype=7; [1, 2]",
+    **MADE,
+)
+def as_tensor(data: Any, dtype: int | None, device: Any) -> Tensor:
+    return aten.tensor(data, dtype=dtype, device=device)
+
+
+@decomposition(
+    f"aten::as_tensor(Tensor(a) data, *, {_PLACED}) -> Tensor(a)",
+    typing=lambda data, dtype, _: tensor(dtype_from(dtype, data.type.dtype), data.type.shape),
+    sharing=Sharing.MAYBE,
+    layout=Layout.FOLLOWS,
+    samples="T(2); F(2), dtype=7",
+)
+def tensor_as_tensor(data: Tensor, dtype: int | None, device: Any) -> Tensor:
+    return data.to(device, dtype, False, False)

@@ -7,7 +7,7 @@ from typing import Any
 from irc.ir.nodes import Value
 from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
-from irc.ops.registry import decomposition, rule
+from irc.ops.registry import declare, decomposition, rule
 from irc.script import Rule, Tensor, aten, original
 
 
@@ -72,3 +72,79 @@ _BACKWARD = "Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_
 )
 def embedding_backward(grad: Tensor, indices: Tensor, num_weights: int, *options: Any) -> Tensor:
     return add_to_rows(grad.new_zeros([num_weights, grad.size(-1)]), grad, None, indices, *options)
+
+
+@declare(
+    "aten::embedding_renorm_(Tensor(a!) self, Tensor indices, float max_norm, float norm_type)"
+    " -> Tensor(a!)",
+    differentiable=False,
+    samples="T(4, 3), L([[0, 2], [2, -1]]), 1.0, 2.0",
+).functional
+def renormalized(self: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    positions = indices.flatten()
+    return self.index_put([positions], self[positions].renorm(norm_type, 0, max_norm))
+
+
+# Bags
+
+_SUM, _MEAN, _MAX = range(3)
+_BAG = (
+    "Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, "
+    "bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False"
+)
+_BAG_RESULTS = "(Tensor, Tensor, Tensor, Tensor)"
+_BAGS = "T(4, 2), L([0, 3, 3, 1, 2]), L([0, 2, 2]), False"
+
+
+def _largest_in_bags(rows: Tensor, bags: Tensor, count: int) -> Tensor:
+    """For each bag and column, the first row that is largest. `len(rows)` for an empty bag."""
+    rows, length, size = rows.detach(), rows.size(0), [count, rows.size(1)]
+    bags = bags.unsqueeze(1).expand(rows.size())
+    largest = rows.new_zeros(size).scatter_reduce(0, bags, rows, "amax", include_self=False)
+    is_largest = (rows == largest.gather(0, bags)) | rows.isnan()
+    places = aten.where(is_largest, aten._dim_arange(rows, 0).unsqueeze(1), length)
+    return places.new_full(size, length).scatter_reduce(0, bags, places, "amin")
+
+
+@decomposition(
+    f"aten::embedding_bag({_BAG}) -> {_BAG_RESULTS}",
+    f"aten::embedding_bag.padding_idx({_BAG}, int? padding_idx=None) -> {_BAG_RESULTS}",
+    typing=lambda weight, *_: (tensor(weight.type.dtype, (None, None)), *[tensor()] * 3),
+    fixed=("indices", "offsets"),
+    results=1,
+    samples=f"{_BAGS}, 1; {_BAGS}, 2; {_BAGS}, 1, False, None, False, -1",
+)
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Tensor,
+    include_last_offset: bool,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The last three results are working data, which in PyTorch vary with mode and device."""
+    if by_freq:
+        raise NotImplementedError(
+            "embedding_bag with scale_grad_by_freq has no one gradient: PyTorch's CPU kernel "
+            "scales some rows by the counts of others"
+        )
+    count = offsets.size(0) - int(include_last_offset)
+    own_bags = aten.searchsorted(offsets, aten._dim_arange(indices, 0), right=True) - 1
+    bags = own_bags
+    if padding_idx is not None:  # Padding goes to an extra bag, which is dropped.
+        bags = bags.masked_fill(indices == padding_idx % weight.size(0), count)
+    rows = aten.embedding(weight, indices)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.unsqueeze(1)
+    sizes = bags.new_zeros([count + 1]).index_add(0, bags, aten.ones_like(bags))[:count]
+    if mode == _MAX:
+        places = _largest_in_bags(rows, bags, count + 1)[:count]
+        result = aten.constant_pad_nd(rows, [0, 0, 0, 1]).gather(0, places)
+        return result, own_bags, sizes, aten.constant_pad_nd(indices, [0, 1])[places]
+    result = rows.new_zeros([count + 1, rows.size(1)]).index_add(0, bags, rows)[:count]
+    if mode == _MEAN:
+        result = result / sizes.clamp_min(1).unsqueeze(1)
+    return result, own_bags, sizes, sizes.clone()

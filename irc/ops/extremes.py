@@ -9,7 +9,7 @@ from irc.ir.nodes import Value
 from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
 from irc.ops.inference import promotes, shape_from
-from irc.ops.reductions import OVER_DIM, OVER_DIMS, kept, operator, reduced_shape, reduces
+from irc.ops.reductions import OVER_DIM, OVER_DIMS, kept, listed, operator, reduced_shape, reduces
 from irc.ops.registry import declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original
 
@@ -21,6 +21,10 @@ _OWN: dict[str, Any] = dict(typing=reduces(lambda dtype: dtype), layout=Layout.F
 def pick_types(self: Value, dim: Value, keepdim: Value) -> tuple[Type, Type]:
     shape = reduced_shape(self, dim, keepdim)
     return tensor(self.type.dtype, shape), tensor(DType.Long, shape)
+
+
+def sorted_types(self: Value, *_: Value) -> tuple[Type, Type]:
+    return tensor(self.type.dtype, self.type.shape), tensor(DType.Long, self.type.shape)
 
 
 def pick_rule(self: Tensor, dim: int, keepdim: bool = True) -> Rule:
@@ -129,3 +133,13 @@ def _extreme(name: str) -> None:
 
 _extreme("max")
 _extreme("min")
+
+
+@decomposition(
+    "aten::aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
+    typing=lambda *operands: (_OWN["typing"](*operands),) * 2,
+    layout=Layout.FOLLOWS,
+    samples=f"T(2, 3); T(), dim=0; T(2, 3), keepdim=True; {TIES}, dim=1",
+)
+def aminmax(self: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return self.amin(listed(dim), keepdim), self.amax(listed(dim), keepdim)

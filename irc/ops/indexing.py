@@ -10,7 +10,8 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import TABLE, Layout
 from irc.ir.types import tensor
-from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_from
+from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_from, shape_of
+from irc.ops.reductions import count_over
 from irc.ops.registry import Declaration, declare, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
@@ -114,11 +115,11 @@ def with_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool = 
     return self.index_put(indices, values, accumulate)
 
 
-_ALONG = "int dim, Tensor index"
+ALONG = "int dim, Tensor index"
 
 
 @partial_read(
-    unary("index_select", _ALONG),
+    unary("index_select", ALONG),
     typing=same_rank,
     fixed=("index",),
     layout=Layout.FOLLOWS,
@@ -140,14 +141,14 @@ def _rows_for(source: Tensor, grad: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 _ROWS = "T(4, 2), 0, L([3, 0]), T(2, 2); T(2, 3), -1, L(1), T(2, 1); T(), 0, L([0]), T()"
-_WRITING: dict[str, Any] = dict(typing=same, fixed=("index",), layout=Layout.FOLLOWS, linear=True)
+WRITING: dict[str, Any] = dict(typing=same, fixed=("index",), layout=Layout.FOLLOWS, linear=True)
 
 
 @rule(
-    unary("index_add", _ALONG, "Tensor source", "*", "Scalar alpha=1"),
+    unary("index_add", ALONG, "Tensor source", "*", "Scalar alpha=1"),
     in_place="aten::index_add_",
     samples=f"{_ROWS}; T(2, 3), 1, L([1, 1]), T(2, 2), alpha=-2",
-    **_WRITING,
+    **WRITING,
 )
 def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Scalar) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, None, Tensor]:
@@ -172,11 +173,139 @@ def index_select_backward(grad: Tensor, self_sizes: list[int], dim: int, index: 
     return grad.new_zeros(self_sizes).index_add(dim, index, grad)
 
 
+@decomposition(unary("index_copy", ALONG, "Tensor source"), samples=_ROWS, **WRITING)
+def index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return with_put(self, _along(self, dim, index), source)
+
+
+def lying_along(vector: Tensor, self: Tensor, dim: int) -> Tensor:
+    """A vector, in a shape that broadcasts against `self` with its elements along `dim`."""
+    rank = self.dim()
+    return vector.reshape([vector.numel() if each == dim % rank else 1 for each in range(rank)])
+
+
+@decomposition(
+    unary("index_fill.int_Tensor", ALONG, "Tensor value"),
+    unary("index_fill.int_Scalar", ALONG, "Scalar value"),
+    samples="T(3, 2), 0, L([2, 2, 0]), T(); T(2, 3), -1, L(1), 1.5; T(), 0, L([0]), T()",
+    **WRITING,
+)
+def index_fill(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    """A mask counts a repeated index once, as the gradient of `value` must."""
+    chosen = self.new_zeros([count_over(self, [dim])], dtype=DType.Bool)
+    chosen = chosen.index_put([index], chosen.new_ones([]))
+    return self.masked_fill(lying_along(chosen, self, dim), value)
+
+
+# In row-major order
+
+
+@decomposition(
+    unary("take", "Tensor index"),
+    typing=lambda self, index: tensor(self.type.dtype, index.type.shape),
+    fixed=("index",),
+    samples="T(2, 3), L([[5, 0], [-1, 2]]); T(), L(0); T(2), I(0)",
+)
+def take(self: Tensor, index: Tensor) -> Tensor:
+    return self.flatten()[index]
+
+
+@decomposition(
+    unary("put", "Tensor index", "Tensor source", "bool accumulate=False"),
+    samples="T(2, 3), L([[5], [0]]), T(2); T(2, 2), L([1, 1, -1]), T(3), True; T(), L(0), T(1)",
+    **WRITING,
+)
+def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    flat = self.flatten().index_put([index.flatten()], source.flatten(), accumulate)
+    return flat.reshape(self.size())
+
+
 # Masks
 
-declare(
-    unary("nonzero"),
+_FINDING: dict[str, Any] = dict(
     typing=lambda self: tensor(DType.Long, (None, self.type.rank)),
     differentiable=False,
     samples="B(2, 3); V([0.0, nan]); T(); V(0.0); T(0, 2)",
 )
+
+declare(unary("nonzero"), **_FINDING)
+
+
+@decomposition(unary("argwhere"), **_FINDING)
+def argwhere(self: Tensor) -> Tensor:
+    return self.nonzero()
+
+
+@decomposition(
+    "aten::where(Tensor condition) -> Tensor[]",
+    "aten::nonzero_numpy(Tensor self) -> Tensor[]",
+    typing=lambda self: types.list_of(
+        tensor(DType.Long, (None,)), None if self.type.rank is None else max(self.type.rank, 1)
+    ),
+    differentiable=False,
+    samples="B(2, 3); B()",
+)
+def nonzero_coordinates(self: Tensor) -> list[Tensor]:
+    return as_vector(self).nonzero().unbind(1)
+
+
+@decomposition(
+    unary("masked_select", "Tensor mask"),
+    typing=lambda self, _: tensor(self.type.dtype, (None,)),
+    fixed=("mask",),
+    layout=Layout.ROW_MAJOR,
+    samples="T(2, 3), B(3); T(3), B(2, 1); T(), L(True)",
+)
+def masked_select(self: Tensor, mask: Tensor) -> Tensor:
+    self, mask = aten.broadcast_tensors([self, mask])
+    return as_vector(self)[as_vector(mask)]
+
+
+@decomposition(
+    unary("masked_scatter", "Tensor mask", "Tensor source"),
+    typing=lambda self, mask, _: tensor(self.type.dtype, shape_of((self, mask))),
+    fixed=("mask",),
+    layout=Layout.FOLLOWS,
+    samples="T(2, 3), B(3), T(2, 4); T(3), B(2, 1), T(6); T(), L(True), T()",
+)
+def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    self, mask = aten.broadcast_tensors([self, mask])
+    count = int(mask.sum())
+    return with_put(self.clone(), [as_vector(mask)], source.flatten().narrow(0, 0, count))
+
+
+def _clamped(self: Tensor, indices: Indices) -> Indices:
+    return [
+        None if each is None else each.clamp(-self.size(dim), self.size(dim) - 1)
+        for dim, each in enumerate(indices)
+    ]
+
+
+@decomposition(
+    unary("_unsafe_masked_index", "Tensor mask", "Tensor?[] indices", "Scalar fill"),
+    typing=same_dtype,
+    fixed=("mask", "indices"),
+    samples="T(3, 2), L([[True], [False]]), [L([1, 7])], 2.5; T(0), L([False]), [L([0])], 1",
+)
+def masked_index(self: Tensor, mask: Tensor, indices: Indices, fill: Scalar) -> Tensor:
+    """An index may be out of range where the mask is false."""
+    if self.numel() == 0:
+        size = self.size()
+        for dim, each in enumerate(indices):
+            size[dim] = size[dim] if each is None else 1
+        self = self.new_full(size, fill)
+    return aten.index(self, _clamped(self, indices)).masked_fill(~mask, fill)
+
+
+@decomposition(
+    unary(
+        "_unsafe_masked_index_put_accumulate", "Tensor mask", "Tensor?[] indices", "Tensor values"
+    ),
+    typing=same,
+    fixed=("mask", "indices"),
+    samples="T(3), L([True, False]), [L([1, 7])], T(2); T(0), L([False]), [L([0])], T(1)",
+)
+def masked_index_put(self: Tensor, mask: Tensor, indices: Indices, values: Tensor) -> Tensor:
+    if self.numel() == 0:
+        return self.clone()
+    return self.index_put(_clamped(self, indices), values.masked_fill(~mask, 0), True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.nodes import Value, literal
 from irc.ir.op import Layout, Sharing
 from irc.ir.types import Type, tensor
-from irc.ops.inference import axis, of_rank
+from irc.ops.inference import axis, of_rank, same_dtype
 from irc.ops.registry import decomposition, rule
 from irc.script import Rule, Tensor, aten, macro, original, prim
 
@@ -109,6 +111,45 @@ def stack_as_cat(tensors: list[Tensor], dim: int) -> Tensor:
     return aten.cat([each.unsqueeze(dim) for each in tensors], dim)
 
 
+def _joining(*names: str, samples: str = "[T(2), T(2)]; [T(), T(1)]; [T(2, 3), T(2, 3)]") -> Any:
+    return decomposition(
+        *(f"aten::{name}(Tensor[] tensors) -> Tensor" for name in names),
+        typing=lambda tensors: tensor(tensors.type.item.dtype),
+        layout=Layout.FOLLOWS,
+        samples=samples,
+    )
+
+
+@_joining("hstack")
+def hstack(tensors: list[Tensor]) -> Tensor:
+    return aten.cat([aten.atleast_1d(each) for each in tensors], 0 if tensors[0].dim() < 2 else 1)
+
+
+@_joining("vstack", "row_stack")
+def vstack(tensors: list[Tensor]) -> Tensor:
+    return aten.cat([aten.atleast_2d(each) for each in tensors], 0)
+
+
+@_joining("dstack")
+def dstack(tensors: list[Tensor]) -> Tensor:
+    return aten.cat([aten.atleast_3d(each) for each in tensors], 2)
+
+
+@_joining("column_stack")
+def column_stack(tensors: list[Tensor]) -> Tensor:
+    return aten.cat([t.reshape([t.numel(), 1]) if t.dim() < 2 else t for t in tensors], 1)
+
+
+@_joining("block_diag", samples="[T(2, 3), F(2), T(), T(0, 2), T(1, 0)]")
+def block_diag(tensors: list[Tensor]) -> Tensor:
+    blocks = [aten.atleast_2d(each) for each in tensors]
+    rows, before, width = [], 0, sum(block.size(1) for block in blocks)
+    for block in blocks:
+        rows.append(aten.constant_pad_nd(block, [before, width - before - block.size(1)]))
+        before += block.size(1)
+    return aten.cat(rows, 0)
+
+
 # One shape for all
 
 
@@ -151,3 +192,32 @@ def meshgrid(tensors: list[Tensor], indexing: str = "ij") -> list[Tensor]:
     if indexing == "xy" and len(tensors) > 1:
         return [grid.transpose(0, 1) for grid in grids]
     return grids
+
+
+@decomposition(
+    "aten::cartesian_prod(Tensor[] tensors) -> Tensor",
+    typing=lambda tensors: tensor(tensors.type.item.dtype),
+    sharing=Sharing.MAYBE,
+    samples="[T(2), T(3), T(1)]; [T(2)]; [T(0), T(2)]",
+)
+def cartesian_prod(tensors: list[Tensor]) -> Tensor:
+    if len(tensors) == 1:
+        return tensors[0]
+    return aten.stack([grid.flatten() for grid in aten.meshgrid(tensors)], 1)
+
+
+@decomposition(
+    "aten::combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor",
+    typing=same_dtype,
+    samples="T(4); T(3), 3, True; T(2), 1; T(2), 3; T(2), 0",
+)
+def combinations(self: Tensor, r: int, with_replacement: bool) -> Tensor:
+    if r == 0:
+        return self.new_zeros([0])
+    choices = aten._dim_arange(self, 0)
+    chosen = choices.unsqueeze(1)
+    for _ in range(r - 1):
+        last = chosen[:, -1:]
+        pairs = (last <= choices if with_replacement else last < choices).nonzero()
+        chosen = aten.cat([chosen.index_select(0, pairs[:, 0]), pairs[:, 1:]], 1)
+    return self[chosen]

@@ -1,4 +1,4 @@
-"""Variance and standard deviation, each alone or with the mean."""
+"""Variance, standard deviation and covariance."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from irc.ir.nodes import Value
 from irc.ir.op import Layout, Script
 from irc.ir.types import tensor
 from irc.ops.gradients import add_gradients
+from irc.ops.inference import floated
 from irc.ops.reductions import (
     Dims,
+    as_float,
     count_over,
     kept,
     reduced_shape,
     spread_mean,
     widened,
 )
-from irc.ops.registry import rule
+from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
 
@@ -49,8 +51,10 @@ def _declare(name: str, parameters: str, options: Script, samples: str) -> None:
         shape = reduced_shape(self, operands[0], operands[2]) if operands[1:] else ()
         return (tensor(self.type.dtype, shape),) * (1 + with_mean)
 
+    returned = "(Tensor, Tensor)" if with_mean else "Tensor"
+
     @rule(
-        f"aten::{name}(Tensor self, {parameters}) -> {'(Tensor, Tensor)' if with_mean else 'Tensor'}",
+        f"aten::{name}(Tensor self, {parameters}) -> {returned}",
         typing=typing,
         layout=Layout.FOLLOWS,
         samples=samples,
@@ -99,3 +103,38 @@ for _name in ("var", "std", "var_mean", "std_mean"):
         _of_correction,
         "T(2, 3); T(4, 3), [0], correction=1.5, keepdim=True; V([1.0, 2.0]), correction=2",
     )
+
+
+@decomposition(
+    unary("cov", "*", "int correction=1", "Tensor? fweights=None", "Tensor? aweights=None"),
+    fixed=("fweights",),
+    samples="T(2, 4); T(3), correction=0; I(2, 3); T(2, 3), fweights=I(3, low=1); "
+    "T(2, 3), fweights=I(3, low=1), aweights=T(3, low=1); T(2, 3), aweights=T(3, low=1)",
+)
+def cov(self: Tensor, correction: int, fweights: Tensor, aweights: Tensor) -> Tensor:
+    rows = as_float(aten.atleast_2d(self))
+    weights = rows.new_ones([rows.size(1)])
+    if fweights is not None:
+        weights = weights * fweights
+    if aweights is not None:
+        weights = weights * aweights
+    total = weights.sum()
+    if aweights is None:
+        freedom = total - correction
+    else:
+        freedom = total - correction * (weights * aweights).sum() / total
+    centered = rows - (rows * weights).sum([1], True) / total
+    return (centered.mm((centered * weights).t()) / freedom.masked_fill(freedom <= 0, 0)).squeeze()
+
+
+@decomposition(
+    unary("corrcoef"),
+    typing=lambda self: tensor(floated(self.type.dtype)),
+    samples="T(3, 4); T(3)",
+)
+def corrcoef(self: Tensor) -> Tensor:
+    covariance = self.cov()
+    if covariance.dim() == 0:
+        return covariance / covariance
+    deviations = covariance.diagonal().sqrt()
+    return (covariance / deviations.unsqueeze(1) / deviations).clamp(-1, 1)

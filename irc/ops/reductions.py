@@ -13,7 +13,7 @@ from irc.ir.op import Layout, Script
 from irc.ir.types import Shape, Type, tensor
 from irc.ops.inference import dtype_from, floated, of_rank
 from irc.ops.registry import declare, decomposition, rule, unary
-from irc.script import Rule, Tensor, aten, original
+from irc.script import Rule, Scalar, Tensor, aten, original
 from irc.script.language import Namespace
 
 Dims = list[int] | None  # None and [] both stand for all dimensions.
@@ -73,6 +73,10 @@ def kept(reduced: Tensor, self: Tensor, dims: Dims, keepdim: bool) -> Tensor:
     for dim in sorted([dim + self.dim() if dim < 0 else dim for dim in dims]):
         reduced = reduced.unsqueeze(dim)
     return reduced
+
+
+def listed(dim: int | None) -> list[int]:
+    return [] if dim is None else [int(dim)]
 
 
 def count_over(self: Tensor, dims: Dims) -> Any:
@@ -138,7 +142,7 @@ def _mean_rule(self: Tensor, dim: Dims, keepdim: bool, dtype: int | None) -> Rul
 declare(
     _over_dims("sum.dim_IntList"),
     rule=_sum_rule,
-    samples=f"{_ALONG}; B(2, 3), [1]; T(3), [0], dtype=4",
+    samples=f"{_ALONG}; B(2, 3), [1]; I(3), [0], dtype=3",
     **_SUM,
 )
 
@@ -152,7 +156,7 @@ def mean_along(self: Tensor, dim: Dims, keepdim: bool, dtype: int | None) -> Ten
 def _of_everything(name: str, rule_along: Script) -> None:
     along = operator(name)
 
-    @rule(unary(name, DTYPE), samples="T(2, 3); T(); T(0); F(3), dtype=7", **_SUM)
+    @rule(unary(name, DTYPE), samples="T(2, 3); T(); V([]); F(3), dtype=7", **_SUM)
     def whole(self: Tensor, dtype: int | None) -> Rule:
         return rule_along(self, None, False, dtype)  # type: ignore[no-any-return]
 
@@ -172,7 +176,7 @@ _of_everything("mean", _mean_rule)
     ),
     typing=reduces(floated),
     layout=Layout.FOLLOWS,
-    samples=f"{OVER_DIMS}; I(2, 3), [1]; T(2, 0), [1]; "
+    samples=f"{OVER_DIMS}; I(2, 3), [1]; V([[], []]), [1]; "
     "V([[-inf, -inf], [-inf, 900.0], [inf, 0.0]]), [1]",
 )
 def logsumexp(self: Tensor, dim: list[int], keepdim: bool) -> Rule:
@@ -194,7 +198,94 @@ def shifted_logsumexp(self: Tensor, dim: list[int], keepdim: bool) -> Tensor:
     return (self - kept(shift, self, dim, keepdim)).exp().sum(dim, keepdim).log() + shift
 
 
-# Truth
+_SKIPPING: dict[str, Any] = dict(
+    typing=sum_type,
+    layout=Layout.FOLLOWS,
+    samples=f"{OVER_DIMS}; F(3), dtype=7; V([[nan, 1.0], [2.0, 3.0]]), [1]",
+)
+
+
+@decomposition(_over_dims("nansum", "int[1]? dim=None"), **_SKIPPING)
+def nansum(self: Tensor, dim: Dims, keepdim: bool, dtype: int | None) -> Tensor:
+    return self.masked_fill(self.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@decomposition(_over_dims("nanmean", "int[1]? dim=None"), **_SKIPPING)
+def nanmean(self: Tensor, dim: Dims, keepdim: bool, dtype: int | None) -> Tensor:
+    return self.nansum(dim, keepdim, dtype=dtype) / (self == self).sum(dim, keepdim)
+
+
+@decomposition(
+    unary("trace"),
+    typing=lambda self: tensor(summed_dtype(self, NONE), ()),
+    samples="T(2, 3); I(2, 2)",
+)
+def trace(self: Tensor) -> Tensor:
+    return self.diagonal().sum()
+
+
+# Products
+
+
+def has_zeros(self: Tensor) -> bool:
+    return bool((self == 0).any())
+
+
+def _products_before(self: Tensor, dim: int) -> Tensor:
+    return shifted_in(self, dim, 1).cumprod(dim)
+
+
+def shifted_in(self: Tensor, dim: int, first: Scalar) -> Tensor:
+    """Each element moves one place on along `dim`, and the last drops out."""
+    start = aten.full_like(self.slice(dim, 0, 1), first)
+    return aten.cat([start, self.slice(dim, 0, -1)], dim)
+
+
+def _products_of_others(self: Tensor, result: Tensor, dim: int) -> Tensor:
+    if self.dim() == 0:
+        return aten.ones_like(self)
+    if has_zeros(self):
+        return _products_before(self, dim) * _products_before(self.flip([dim]), dim).flip([dim])
+    return result / self
+
+
+@rule(
+    _over_dims("prod.dim_int", "int dim"),
+    typing=sum_type,
+    layout=Layout.FOLLOWS,
+    samples=f"{OVER_DIM}; I(3), 0; F(3), 0, dtype=7; "
+    "T(3, 3) * L([[0, 1, 1], [0, 0, 1], [1, 1, 1]]), 1",
+)
+def prod(self: Tensor, dim: int, keepdim: bool, dtype: int | None) -> Rule:
+    result = original()
+
+    def backward(grad: Tensor) -> Tensor:
+        others = _products_of_others(cast(self, dtype), kept(result, self, [dim], keepdim), dim)
+        return uncast(kept(grad, self, [dim], keepdim) * others, self, result, dtype)
+
+    return result, backward
+
+
+@decomposition(unary("prod", DTYPE), typing=sum_type, samples="T(2, 3); T(); T(0); V([0.0, 2.0])")
+def product_of_all(self: Tensor, dtype: int | None) -> Tensor:
+    return self.flatten().prod(0, dtype=dtype)
+
+
+# Counts and truth
+
+_COUNTING: dict[str, Any] = dict(
+    typing=reduces(lambda dtype: DType.Long), differentiable=False, layout=Layout.FOLLOWS
+)
+
+
+@decomposition(unary("count_nonzero", "int? dim=None"), samples="I(2, 3); B(2, 3), 1", **_COUNTING)
+def count_nonzero(self: Tensor, dim: int | None) -> Tensor:
+    return (self != 0).sum(listed(dim))
+
+
+@decomposition(unary("count_nonzero.dim_IntList", "int[] dim"), samples="I(2, 3), [0]", **_COUNTING)
+def count_nonzero_along(self: Tensor, dim: list[int]) -> Tensor:
+    return (self != 0).sum(dim)
 
 
 def _truth_type(self: Value, dim: Value = NONE, keepdim: Value = FALSE) -> Type:

@@ -8,13 +8,10 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ir.op import Layout
 from irc.ir.types import tensor
-from irc.ops.indexing import Indices, as_vector, partial_read, with_put
-from irc.ops.inference import same
-from irc.ops.registry import declare, rule, unary
-from irc.script import Rule, Tensor, aten, is_tensor, original
-
-_AT = "int dim, Tensor index"
-_WRITING: dict[str, Any] = dict(typing=same, fixed=("index",), layout=Layout.FOLLOWS, linear=True)
+from irc.ops.indexing import ALONG, WRITING, Indices, as_vector, partial_read, with_put
+from irc.ops.inference import same_dtype
+from irc.ops.registry import declare, decomposition, rule, unary
+from irc.script import Rule, Tensor, aten, is_tensor, original, prim
 
 
 def _coordinates(dim: int, index: Tensor) -> Indices:
@@ -30,7 +27,7 @@ def _coordinates(dim: int, index: Tensor) -> Indices:
 
 
 @partial_read(
-    unary("gather", _AT, "*", "bool sparse_grad=False"),
+    unary("gather", ALONG, "*", "bool sparse_grad=False"),
     typing=lambda self, dim, index, _: tensor(self.type.dtype, index.type.shape),
     fixed=("index",),
     layout=Layout.FOLLOWS,
@@ -47,7 +44,23 @@ def gather_by_index(self: Tensor, dim: int, index: Tensor, _: bool) -> Tensor:
     return values.reshape([]) if index.dim() == 0 else values
 
 
-def _used_part(src: Tensor, index: Tensor) -> Tensor:
+@decomposition(
+    unary("take_along_dim", "Tensor indices", "int? dim=None"),
+    typing=same_dtype,
+    fixed=("indices",),
+    samples="T(2, 3), L([[5, 0]]); T(2, 3), L([[2, -1]]), 1; T(3, 1), I(2, 2), -2",
+)
+def take_along_dim(self: Tensor, indices: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        return self.flatten().gather(0, indices.flatten())
+    size, index_size = self.size(), indices.size()
+    size[dim], index_size[dim] = 1, 1
+    common = prim.BroadcastSizes(size, index_size)
+    common[dim] = -1
+    return self.expand(common).gather(dim, indices.expand(common) % self.size(dim))
+
+
+def used_part(src: Tensor, index: Tensor) -> Tensor:
     """A source may be larger than the index. What lies beyond is not read."""
     src = as_vector(src)
     for dim, size in enumerate(as_vector(index).size()):
@@ -55,7 +68,7 @@ def _used_part(src: Tensor, index: Tensor) -> Tensor:
     return src
 
 
-def _for_source(used: Tensor, src: Tensor) -> Tensor:
+def for_source(used: Tensor, src: Tensor) -> Tensor:
     """The gradient of a source, from that of its used part."""
     size = src.size()
     if used.numel() == math.prod(size):
@@ -67,7 +80,7 @@ def _for_source(used: Tensor, src: Tensor) -> Tensor:
 
 def _scatter_rule(self: Tensor, dim: int, index: Tensor, src: Any) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, None, None, Tensor]:
-        share = _for_source(grad.gather(dim, index), src) if is_tensor(src) else None
+        share = for_source(grad.gather(dim, index), src) if is_tensor(src) else None
         return grad.scatter(dim, index, 0), None, None, share
 
     return original(), backward
@@ -80,31 +93,31 @@ _SOURCES = (
 
 
 @declare(
-    unary("scatter.value", _AT, "Scalar value"),
-    unary("scatter.src", _AT, "Tensor src"),
+    unary("scatter.value", ALONG, "Scalar value"),
+    unary("scatter.src", ALONG, "Tensor src"),
     rule=_scatter_rule,
     in_place="aten::scatter_",
     samples=f"{_SOURCES}; T(2, 3), 1, I(2, 2), 1.5; B(3), 0, L([1]), 1",
-    **_WRITING,
+    **WRITING,
 ).decomposition
 def scatter(self: Tensor, dim: int, index: Tensor, src: Any) -> Tensor:
-    values = _used_part(src, index) if is_tensor(src) else self.new_full([], src)
+    values = used_part(src, index) if is_tensor(src) else self.new_full([], src)
     return with_put(self, _coordinates(dim, index), values)
 
 
 @rule(
-    unary("scatter_add", _AT, "Tensor src"),
+    unary("scatter_add", ALONG, "Tensor src"),
     in_place="aten::scatter_add_",
     samples=f"{_SOURCES}; T(2, 3), 1, I(2, 5), T(2, 5)",
-    **_WRITING,
+    **WRITING,
 )
 def scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, None, Tensor]:
-        return grad, None, _for_source(grad.gather(dim, index), src)
+        return grad, None, for_source(grad.gather(dim, index), src)
 
     return original(), backward
 
 
 @scatter_add.decomposition
 def add_at_coordinates(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    return with_put(self, _coordinates(dim, index), _used_part(src, index), True)
+    return with_put(self, _coordinates(dim, index), used_part(src, index), True)

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from irc.ir.nodes import Value
 from irc.ir.op import Layout, View
-from irc.ir.types import tensor
-from irc.ops.inference import of_rank, same, same_rank, shape_from
+from irc.ir.types import Type, tensor
+from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_from
 from irc.ops.reductions import operator
-from irc.ops.registry import declare, rule, unary
+from irc.ops.registry import declare, decomposition, rule, unary
 from irc.ops.views import view_schema
-from irc.script import Rule, Tensor, aten, internal, original
+from irc.script import Rule, Tensor, aten, internal, is_tensor, original
+
+
+def _one_more_dimension(self: Value, *_: Value) -> Type:
+    rank = self.type.rank
+    return tensor(self.type.dtype, None if rank is None else of_rank(rank + 1))
 
 
 @rule(
@@ -25,6 +31,64 @@ def flip(self: Tensor, dims: list[int]) -> Rule:
         return grad.flip(dims)
 
     return original(), backward
+
+
+@decomposition(unary("fliplr"), typing=same, layout=Layout.FOLLOWS, samples="T(2, 3)")
+def fliplr(self: Tensor) -> Tensor:
+    return self.flip([1])
+
+
+@decomposition(unary("flipud"), typing=same, layout=Layout.FOLLOWS, samples="T(2, 3)")
+def flipud(self: Tensor) -> Tensor:
+    return self.flip([0])
+
+
+@rule(
+    unary("rot90", "int k=1", "int[] dims=[0, 1]"),
+    typing=same_rank,
+    linear=True,
+    samples="T(2, 3); T(2, 3), 2; T(2, 3, 4), -1, [2, 0]; T(2, 3), 4",
+)
+def rot90(self: Tensor, k: int, dims: list[int]) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.rot90(-k, dims)
+
+    return original(), backward
+
+
+@rot90.decomposition
+def flipped_and_transposed(self: Tensor, k: int, dims: list[int]) -> Tensor:
+    if k % 2 == 0:
+        return self.clone() if k % 4 == 0 else self.flip(dims)
+    return self.flip([dims[1] if k % 4 == 1 else dims[0]]).transpose(dims[0], dims[1])
+
+
+@rule(
+    unary("roll", "SymInt[1] shifts", "int[1] dims=[]"),
+    typing=same,
+    layout=Layout.FOLLOWS,
+    linear=True,
+    samples="T(2, 3), [2]; T(3, 4), [-1, 9], [0, -1]; T(3), [0], [0]; T(0, 2), [1], [0]; T(), [1]",
+)
+def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.roll([-shift for shift in shifts], dims)
+
+    return original(), backward
+
+
+def _rolled(self: Tensor, shift: int, dim: int) -> Tensor:
+    cut = -shift % max(self.size(dim), 1)
+    return aten.cat([self.slice(dim, cut), self.slice(dim, 0, cut)], dim)
+
+
+@roll.decomposition
+def swapped_ends(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
+    if len(dims) == 0:
+        return _rolled(self.flatten(), shifts[0], 0).reshape(self.size())
+    for dim, shift in zip(dims, shifts):
+        self = _rolled(self, shift, dim)
+    return self
 
 
 def _moved_order(rank: int, source: list[int], destination: list[int]) -> list[int]:
@@ -69,7 +133,7 @@ def move_several(self: Tensor, source: list[int], destination: list[int]) -> Ten
 
 
 def _padded_size(self: Tensor, rank: int) -> list[int]:
-    return [1] * (rank - self.dim()) + self.size()  # type: ignore[no-any-return]
+    return [1] * (rank - self.dim()) + self.size()
 
 
 def _interleaved(first: list[int], second: list[int]) -> list[int]:
@@ -100,7 +164,49 @@ def repeat_by_expanding(self: Tensor, repeats: list[int]) -> Tensor:
     return copies.reshape([times * n for times, n in zip(repeats, size)])
 
 
-# Triangles
+@decomposition(
+    unary("tile", "SymInt[] dims"),
+    typing=same_dtype,
+    layout=Layout.ROW_MAJOR,
+    samples="T(2, 3), [2]; T(2), [2, 1]",
+)
+def tile(self: Tensor, dims: list[int]) -> Tensor:
+    return self.repeat([1] * max(self.dim() - len(dims), 0) + dims)
+
+
+_OUTPUT_SIZE = "*, SymInt? output_size=None"
+
+
+@decomposition(
+    f"aten::repeat_interleave.Tensor(Tensor repeats, {_OUTPUT_SIZE}) -> Tensor",
+    typing=lambda repeats, _: tensor(repeats.type.dtype, (None,)),
+    differentiable=False,
+    samples="L([2, 0, 1]); I(0)",
+)
+def repeated_positions(repeats: Tensor, _: int | None) -> Tensor:
+    places = aten.arange(int(repeats.sum()), device=repeats.device)
+    return aten.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
+
+
+@decomposition(
+    unary("repeat_interleave.self_Tensor", "Tensor repeats", "int? dim=None", _OUTPUT_SIZE),
+    unary("repeat_interleave.self_int", "SymInt repeats", "int? dim=None", _OUTPUT_SIZE),
+    typing=same_dtype,
+    fixed=("repeats",),
+    layout=Layout.ROW_MAJOR,
+    samples="T(2, 3), 2; T(2, 3), 2, -2; T(), 3; T(2, 3), L([2, 0, 1]), 1; T(2), L(2); T(2), 0",
+)
+def repeat_interleave(self: Tensor, repeats: Any, dim: int | None, output_size: Any) -> Tensor:
+    source, at = (self.flatten(), 0) if dim is None else (self, dim % self.dim())
+    size = source.size()
+    if is_tensor(repeats):
+        positions = aten.repeat_interleave(repeats.expand([size[at]]), output_size=output_size)
+        return source.index_select(at, positions)
+    copies = source.unsqueeze(at + 1).expand(size[: at + 1] + [repeats] + size[at + 1 :])
+    return copies.clone(memory_format=0).flatten(at, at + 1)
+
+
+# Triangles and diagonals
 
 
 def _triangle(name: str) -> None:
@@ -128,14 +234,55 @@ def _triangle(name: str) -> None:
 _triangle("tril")
 _triangle("triu")
 
+
+@rule(
+    unary("diag_embed", "int offset=0", "int dim1=-2", "int dim2=-1"),
+    typing=_one_more_dimension,
+    layout=Layout.ROW_MAJOR,
+    linear=True,
+    samples="T(3); T(2, 3), -1, 2, 0; T(0), 1",
+)
+def diag_embed(self: Tensor, *where: int) -> Rule:
+    def backward(grad: Tensor) -> Tensor:
+        return grad.diagonal(*where)
+
+    return original(), backward
+
+
+@diag_embed.decomposition
+def on_zeros(self: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    size, side, rank = self.size()[:-1], self.size(-1) + abs(offset), self.dim() + 1
+    size.insert(min(dim1 % rank, dim2 % rank), side)
+    size.insert(max(dim1 % rank, dim2 % rank), side)
+    return self.new_zeros(size).diagonal_scatter(self, offset, dim1, dim2)
+
+
+@decomposition(
+    unary("diag", "int diagonal=0"),
+    typing=same_dtype,
+    layout=Layout.ROW_MAJOR,
+    samples="T(3), 1; T(3, 4), -1",
+)
+def diag(self: Tensor, diagonal: int) -> Tensor:
+    return self.diag_embed(diagonal) if self.dim() == 1 else self.diagonal(diagonal).clone()
+
+
+@decomposition(
+    unary("diagflat", "int offset=0"),
+    typing=lambda self, _: tensor(self.type.dtype, (None, None)),
+    layout=Layout.ROW_MAJOR,
+    samples="T(2, 2), 1; T()",
+)
+def diagflat(self: Tensor, offset: int) -> Tensor:
+    return self.flatten().diag_embed(offset)
+
+
 # Windows
 
 
 @rule(
     view_schema("unfold", "int dimension", "int size", "int step"),
-    typing=lambda self, *_: tensor(
-        self.type.dtype, of_rank(None if self.type.rank is None else self.type.rank + 1)
-    ),
+    typing=_one_more_dimension,
     samples="T(2, 6), 1, 3, 2; T(5, 2), -2, 2, 3; T(), 0, 1, 1; T(), 0, 0, 1; T(3), 0, 0, 2",
 )
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Rule:

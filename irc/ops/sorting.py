@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from irc.ir.dtypes import DType
+from irc.ir.emitter import constant
 from irc.ir.nodes import Value
 from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
-from irc.ops.extremes import PICKS, TIES, pick_rule, pick_types, picked
-from irc.ops.inference import of_rank
+from irc.ops.extremes import PICKS, TIES, pick_rule, pick_types, picked, sorted_types, whole_rule
+from irc.ops.inference import of_rank, same
+from irc.ops.reductions import OVER_DIM, count_over, shifted_in
 from irc.ops.registry import declare, decomposition, rule, unary
-from irc.script import Rule, Tensor
+from irc.script import Rule, Tensor, aten
 
 _ORDER = "int dim=-1, bool descending=False"
 _PICKING: dict[str, Any] = dict(results=1, layout=Layout.FOLLOWS)
 _POSITIONS: dict[str, Any] = dict(
     typing=lambda self, *_: tensor(DType.Long, self.type.shape), differentiable=False
 )
-
-
-def _sorted_types(self: Value, *_: Value) -> tuple[Type, Type]:
-    return tensor(self.type.dtype, self.type.shape), tensor(DType.Long, self.type.shape)
 
 
 @decomposition(unary("argsort", _ORDER), samples="T(2, 3); T(3, 2), 0, True", **_POSITIONS)
@@ -38,7 +37,7 @@ declare(
 
 @rule(
     f"aten::sort(Tensor self, {_ORDER}) -> {PICKS}",
-    typing=_sorted_types,
+    typing=sorted_types,
     samples=f"T(2, 3); T(3, 2), 0, True; T(); T(0, 2); {TIES}",
     **_PICKING,
 )
@@ -53,7 +52,7 @@ def in_order(self: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
 
 @rule(
     f"aten::sort.stable(Tensor self, *, bool? stable, {_ORDER}) -> {PICKS}",
-    typing=_sorted_types,
+    typing=sorted_types,
     samples=f"{TIES}, stable=True, descending=True; T(3, 2), stable=None, dim=0",
     **_PICKING,
 )
@@ -110,3 +109,107 @@ def kthvalue(self: Tensor, k: int, dim: int, keepdim: bool) -> Rule:
 @kthvalue.decomposition
 def kth_in_order(self: Tensor, k: int, dim: int, keepdim: bool) -> Any:
     return picked(self, dim, _ranked(self, dim, k - 1, 1, False), keepdim)
+
+
+@decomposition(unary("msort"), typing=same, layout=Layout.FOLLOWS, samples="T(3, 2)")
+def msort(self: Tensor) -> Tensor:
+    return self.sort(0)[0]
+
+
+# Medians and modes
+
+
+def _median_along(self: Tensor, dim: int, keepdim: bool, skips_nan: bool) -> Any:
+    """The lower of two middle elements."""
+    order, missing = self.argsort(dim), self.isnan().sum([dim], True)
+    present = count_over(self, [dim]) - missing
+    middle = (present - 1).clamp_min(0) // 2
+    if skips_nan:
+        rank = middle.masked_fill(present == 0, (count_over(self, [dim]) - 1) // 2)
+    else:
+        rank = aten.where(missing > 0, present, middle)  # The first NaN.
+    return picked(self, dim, order.gather(dim, rank), keepdim)
+
+
+def _median(name: str) -> None:
+    skips_nan = name == "nanmedian"
+    gaps = "V([[nan, 2.0, 1.0, 3.0], [1.0, 1.0, 1.0, 2.0], [0.0, nan, 4.0, nan]])"
+
+    @declare(
+        unary(name),
+        rule=whole_rule,
+        typing=lambda self: tensor(self.type.dtype, ()),
+        samples=f"T(2, 3); T(); V([]); I(5); {gaps}",
+    ).decomposition
+    def whole(self: Tensor) -> Tensor:
+        if self.numel() == 0:
+            return self.new_full([], math.nan)
+        return _median_along(self.flatten(), 0, False, skips_nan)[0]
+
+    @declare(
+        f"aten::{name}.dim(Tensor self, int dim, bool keepdim=False) -> {PICKS}",
+        rule=pick_rule,
+        typing=pick_types,
+        samples=f"{OVER_DIM}; {gaps}, 1",
+        **_PICKING,
+    ).decomposition
+    def along(self: Tensor, dim: int, keepdim: bool) -> Any:
+        return _median_along(self, dim, keepdim, skips_nan)
+
+
+_median("median")
+_median("nanmedian")
+
+
+@declare(
+    f"aten::mode(Tensor self, int dim=-1, bool keepdim=False) -> {PICKS}",
+    rule=pick_rule,
+    typing=pick_types,
+    samples=f"{OVER_DIM}; {TIES}; V([2.0, 1.0, 2.0, 1.0, 0.0])",
+    **_PICKING,
+).decomposition
+def mode(self: Tensor, dim: int, keepdim: bool) -> Any:
+    """The smallest of the most frequent values, at its last place."""
+    order = self.argsort(dim)
+    if self.dim() == 0:
+        return self.clone(), order
+    values, ranks = self.gather(dim, order), aten.ones_like(order).cumsum(dim)
+    continues = values == shifted_in(values, dim, 0)
+    run_starts = ranks.masked_fill(continues & (ranks > 1), 0).cummax(dim)[0]
+    return picked(self, dim, order.gather(dim, (ranks - run_starts).argmax(dim, True)), keepdim)
+
+
+# Searches
+
+
+def _places_type(values: Value, out_int32: Value) -> Type:
+    dtype = {False: DType.Long, True: DType.Int}.get(constant(out_int32))
+    return tensor(dtype, values.type.shape if values.type.holds_tensor else ())
+
+
+_SEARCH = "*, bool out_int32=False, bool right=False"
+
+declare(
+    *(
+        f"aten::searchsorted.{kind}(Tensor sorted_sequence, {kind} self, {_SEARCH}, "
+        "str? side=None, Tensor? sorter=None) -> Tensor"
+        for kind in ("Tensor", "Scalar")
+    ),
+    typing=lambda sequence, values, out_int32, *_: _places_type(values, out_int32),
+    differentiable=False,
+    samples="L([1, 2, 2]), I(2, 3); L([[0, 1], [1, 2]]), I(2, 3), right=True, out_int32=True; "
+    "L([2, 0, 1]), 1, side='right', sorter=L([1, 2, 0]); L([0, 1]), 0.5",
+)
+
+
+@decomposition(
+    *(
+        f"aten::bucketize.{kind}({kind} self, Tensor boundaries, {_SEARCH}) -> Tensor"
+        for kind in ("Tensor", "Scalar")
+    ),
+    typing=lambda values, boundaries, out_int32, _: _places_type(values, out_int32),
+    differentiable=False,
+    samples="T(2, 3), L([-1, 0, 1]); 1, L([0, 1]), right=True",
+)
+def bucketize(self: Tensor, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
+    return aten.searchsorted(boundaries, self, out_int32=out_int32, right=right)

@@ -11,7 +11,7 @@ from irc.ir.nodes import Value, literal
 from irc.ir.op import Sharing
 from irc.ir.types import Type, tensor
 from irc.ops.inference import axis, of_rank, same_rank
-from irc.ops.registry import declare, rule
+from irc.ops.registry import declare, decomposition, rule
 from irc.script import Rule, Tensor, aten, macro, original
 
 
@@ -58,7 +58,7 @@ def _unbind_type(self: Value, dim: Value) -> Type:
 def unbind(self: Tensor, dim: int) -> Rule:
     def size_of(index: int) -> list[int]:
         size, at = self.size(), dim + self.dim() if dim < 0 else dim
-        return size[:at] + size[at + 1 :]  # type: ignore[no-any-return]
+        return size[:at] + size[at + 1 :]
 
     def backward(grads: list[Tensor]) -> Tensor:
         return _rejoined(aten.stack, grads, self, dim, size_of)
@@ -92,7 +92,7 @@ _PIECES: dict[str, Any] = dict(typing=_pieces_type, sharing=Sharing.VIEW)
 
 def _even_rule(self: Tensor, split_size: int, dim: int) -> Rule:
     def width_of(index: int) -> int:
-        return min(split_size, self.size(dim) - index * split_size)  # type: ignore[no-any-return]
+        return min(split_size, self.size(dim) - index * split_size)
 
     return _pieces_rule(self, dim, width_of)
 
@@ -147,7 +147,7 @@ def _chunk_width(self: Tensor, chunks: int, dim: int) -> Any:
 def chunk(self: Tensor, chunks: int, dim: int) -> Rule:
     def width_of(index: int) -> int:
         width = _chunk_width(self, chunks, dim)
-        return min(width, self.size(dim) - index * width)  # type: ignore[no-any-return]
+        return min(width, self.size(dim) - index * width)
 
     return _pieces_rule(self, dim, width_of)
 
@@ -157,3 +157,56 @@ def chunk_as_slices(self: Tensor, chunks: int, dim: int) -> list[Tensor]:
     width = _chunk_width(self, chunks, dim)
     count = chunks if width == 0 else (self.size(dim) + width - 1) // width
     return [self.slice(dim, i * width, (i + 1) * width) for i in range(count)]
+
+
+# NumPy's ways to split
+
+_CUTS: dict[str, Any] = dict(typing=lambda self, *_: types.list_of(same_rank(self)))
+
+
+@decomposition(
+    split_schema("tensor_split.sections", "SymInt sections", "int dim=0"),
+    samples="T(5, 2), 3; T(2, 2), 3, -1",
+    **_CUTS,
+)
+def into_sections(self: Tensor, sections: int, dim: int) -> list[Tensor]:
+    width, longer = self.size(dim) // sections, self.size(dim) % sections
+    return self.split_with_sizes([width + int(i < longer) for i in range(sections)], dim)
+
+
+@decomposition(
+    split_schema("tensor_split.indices", "SymInt[] indices", "int dim=0"),
+    samples="T(5, 2), [1, 3]; T(2, 4), [3, 1, -1, 9], -1; T(2), []",
+    **_CUTS,
+)
+def at_indices(self: Tensor, indices: list[int], dim: int) -> list[Tensor]:
+    starts, ends = [0] + indices, indices + [self.size(dim)]
+    return [self.slice(dim, start, end) for start, end in zip(starts, ends)]
+
+
+@decomposition(
+    split_schema("tensor_split.tensor_indices_or_sections", "Tensor cuts", "int dim=0"),
+    fixed=("cuts",),
+    samples="T(5), L(2); T(5), L([1, 3])",
+    **_CUTS,
+)
+def as_tensor_says(self: Tensor, cuts: Tensor, dim: int) -> list[Tensor]:
+    if cuts.dim() == 0:
+        return self.tensor_split(int(cuts), dim)
+    return self.tensor_split([int(cuts[i]) for i in range(cuts.size(0))], dim)
+
+
+def _along_axis(name: str, axis: int) -> None:
+    @decomposition(
+        split_schema(f"{name}.int", "int sections"),
+        split_schema(f"{name}.array", "int[] indices"),
+        samples="T(2, 4, 2), 2; T(3, 2, 3), [1, 2]" + "; T(4), 2" * (name == "hsplit"),
+        **_CUTS,
+    )
+    def split_along(self: Tensor, cuts: Any) -> list[Tensor]:
+        return self.tensor_split(cuts, 0 if axis == 1 and self.dim() == 1 else axis)
+
+
+_along_axis("vsplit", 0)
+_along_axis("hsplit", 1)
+_along_axis("dsplit", 2)

@@ -80,11 +80,11 @@ def _slice_type(self: Value, dim: Value, *bounds: Value) -> Type:
     return _reshaped(self, (*shape[:at], length, *shape[at + 1 :]))
 
 
-_BOUNDS = "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1"
+BOUNDS = "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1"
 
 
 @rule(
-    view_schema("slice.Tensor", _BOUNDS),
+    view_schema("slice.Tensor", BOUNDS),
     typing=_slice_type,
     view=View.PART,
     layout=Layout.FOLLOWS,
@@ -117,7 +117,7 @@ def slice_backward(grad_output: Tensor, input_sizes: list[int], *bounds: int) ->
 
 
 @decomposition(
-    f"aten::slice_scatter(Tensor self, Tensor src, {_BOUNDS}) -> Tensor",
+    f"aten::slice_scatter(Tensor self, Tensor src, {BOUNDS}) -> Tensor",
     typing=same,
     samples="T(5, 2), T(2, 2), 0, 1, None, 2",
 )
@@ -137,11 +137,22 @@ def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
     return self.slice(dim, first, first + length)
 
 
-_DIAGONAL = "int offset=0, int dim1=0, int dim2=1"
+@decomposition(
+    view_schema("narrow.Tensor", "int dim", "Tensor start", "SymInt length"),
+    typing=same_rank,
+    fixed=("start",),
+    layout=Layout.FOLLOWS,
+    samples="T(5, 2), 0, L(1), 3",
+)
+def narrow_from_tensor(self: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
+    return self.narrow(dim, int(start), length)
+
+
+DIAGONAL = "int offset=0, int dim1=0, int dim2=1"
 
 
 @rule(
-    view_schema("diagonal", _DIAGONAL),
+    view_schema("diagonal", DIAGONAL),
     typing=lambda self, *_: _reshaped(self, self.type.shape and of_rank(len(self.type.shape) - 1)),
     view=View.PART,
     samples="T(3, 4); T(3, 2, 4), -1, -1, 0",
@@ -164,7 +175,7 @@ def diagonal_backward(grad_output: Tensor, input_sizes: list[int], *where: int) 
 
 
 @decomposition(
-    f"aten::diagonal_scatter(Tensor self, Tensor src, {_DIAGONAL}) -> Tensor",
+    f"aten::diagonal_scatter(Tensor self, Tensor src, {DIAGONAL}) -> Tensor",
     typing=same,
     samples="T(3, 4), T(3), 1",
 )
@@ -478,6 +489,11 @@ def sum_to_size(self: Tensor, size: list[int] | None) -> Rule:
         return grad.expand(self.size())
 
     return original(), backward
+
+
+@sum_to_size.returns_self
+def already_of_size(self: Tensor, size: list[int] | None) -> bool:
+    return size is None or self.size() == size
 
 
 sum_to_size.fold(lambda out, self, size: self if size is NONE else same_shape(out, self, size))

@@ -59,7 +59,7 @@ class Call(NamedTuple):
         packet = getattr(getattr(torch.ops, namespace), name)
         names = [p.name for p in schema.parameters[schema.positional :]]
         keywords = dict(zip(names, args[schema.positional :]))
-        if self.op.name == "aten::tensor":  # Its binding cannot take a generic list.
+        if name in ("tensor", "as_tensor") and not torch.is_tensor(args[0]):  # No generic lists.
             dtype = {None: None, 7: torch.float64}[keywords["dtype"]]
             return (torch.tensor(args[0], dtype=dtype),)
         result = getattr(packet, schema.overload or "default")(

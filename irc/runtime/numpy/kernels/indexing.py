@@ -57,6 +57,32 @@ def index_put(self: Array, indices: list[Array], values: Array, accumulate: bool
     return index_put_(self.copy(), indices, values, accumulate)
 
 
+_COMBINING = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
+_COMBINING |= {"mean": np.add, "max": np.maximum, "min": np.minimum}
+
+
+@kernel("aten::scatter_reduce")
+def scatter_reduce(
+    self: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool
+) -> Array:
+    if not index.size:
+        return self.copy()
+    result, index, src = np.atleast_1d(self.copy(), index, src)
+    src = src[tuple(map(slice, index.shape))]
+    coordinates = list(np.indices(index.shape, sparse=True))
+    coordinates[dim] = index
+    key, combine = tuple(coordinates), _COMBINING[reduce]
+    if not include_self:  # An extreme has no identity, but any one of its candidates serves.
+        result[key] = src if combine.identity is None else combine.identity
+    combine.at(result, key, src)
+    if reduce == "mean":
+        counts = np.full(result.shape, int(include_self))
+        np.add.at(counts, key, 1)
+        divide = np.divide if self.dtype.kind == "f" else np.floor_divide
+        result = divide(result, np.maximum(counts, 1)).astype(self.dtype)
+    return result.reshape(self.shape)
+
+
 @kernel("aten::nonzero")
 def nonzero(self: Array) -> Array:
     return np.argwhere(self)

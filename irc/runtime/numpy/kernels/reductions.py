@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from irc.runtime.numpy.arrays import KERNELS, Array, kernel, numpy_dtype
+from irc.runtime.numpy.arrays import KERNELS, Array, kernel, numpy_dtype, promoted
 
 
 def _axes(self: Array, dims: list[int] | None) -> tuple[int, ...] | None:
@@ -48,11 +48,24 @@ def _position(find: Any) -> Any:
     return lambda self, dim, keepdim: find(self, dim if self.ndim else None, keepdims=keepdim)
 
 
+def _running_extreme(ufunc: np.ufunc) -> Any:
+    def scan(self: Array, dim: int) -> tuple[Array, Array]:
+        lines = np.atleast_1d(self)
+        values = ufunc.accumulate(lines, dim)
+        places = np.indices(lines.shape, np.int64, sparse=True)[dim]
+        records = np.where((lines == values) | (lines != lines), places, 0)
+        return values.reshape(self.shape), np.maximum.accumulate(records, dim).reshape(self.shape)
+
+    return scan
+
+
 KERNELS.update(
     {
         "aten::cumsum": _scan(np.add),
         "aten::cumprod": _scan(np.multiply),
         "aten::logcumsumexp": _scan(np.logaddexp),
+        "aten::cummax": _running_extreme(np.maximum),
+        "aten::cummin": _running_extreme(np.minimum),
         "aten::amax": _extreme(np.maximum),
         "aten::amin": _extreme(np.minimum),
         "aten::argmax": _position(np.argmax),
@@ -69,3 +82,16 @@ def argsort(self: Array, stable: bool, dim: int, descending: bool) -> Array:
         return np.argsort(self, dim, kind="stable")
     # Reversing twice keeps equal elements in their order, and needs no negation.
     return self.shape[dim] - 1 - np.flip(np.argsort(np.flip(self, dim), dim, kind="stable"), dim)
+
+
+@kernel("aten::searchsorted")
+def searchsorted(
+    sequence: Array, values: Any, out_int32: bool, right: bool, side: Any, sorter: Array
+) -> Array:
+    sequence, values = promoted(sequence, values)
+    if sorter is not None:
+        sequence = np.take_along_axis(sequence, sorter, -1)
+    places = np.empty(values.shape, np.int32 if out_int32 else np.int64)
+    for row in np.ndindex(sequence.shape[:-1]):
+        places[row] = sequence[row].searchsorted(values[row], "right" if right else side or "left")
+    return places

@@ -71,6 +71,11 @@ def to(self: Array, dtype: int, non_blocking: bool, copy: bool, memory_format: A
     return self.astype(numpy_dtype(dtype), copy=copy)
 
 
+@kernel("aten::to.device")
+def to_device(self: Array, device: str, *options: Any) -> Array:
+    return to(self, *options)
+
+
 @kernel("aten::copy_")
 def copy_(self: Array, source: Array, *_: Any) -> Array:
     if source is not self:
