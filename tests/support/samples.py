@@ -126,7 +126,8 @@ def graph_text(call, generic):
     def operand(value, declared):
         name = f"%v{len(inputs) + len(lines)}"
         type_ = type_of(value, declared, refined=not generic)
-        if generic or isinstance(value, torch.Tensor):
+        equation = call.op.name == "aten::einsum" and isinstance(value, str)  # Always a constant.
+        if (generic and not equation) or isinstance(value, torch.Tensor):
             keeps = generic and declared.kind == "Optional" and declared.item.kind != "Scalar"
             inputs.append(f"{name} : {declared if keeps and _unambiguous(call) else type_}")
             args.append(value)
