@@ -57,5 +57,5 @@ def every_composite(op: Op) -> bool:
 
 
 def without_rule(op: Op) -> bool:
-    """Leaves the ops that have a derivative of their own, or need none."""
-    return op.differentiable and op.rule is None
+    """Leaves the ops that have a derivative of their own, or need none, or must have none."""
+    return op.differentiable and op.rule is None and not op.inference_only

@@ -156,7 +156,12 @@ def _random_like(tensor):
 
 def references(op):
     found = [Reference(call) for call in repeatable_calls(op)]
-    return [each for each in found if any(t.requires_grad for t in leaves(each.outputs))]
+    return [each for each in found if any(map(_has_derivative, leaves(each.outputs)))]
+
+
+def _has_derivative(tensor):
+    """PyTorch has none for some fused gradients. Their ops' second derivatives check those."""
+    return tensor.requires_grad and "NotImplemented" not in tensor.grad_fn.name()
 
 
 DIFFERENTIABLE = [op for op in SAMPLED if op.differentiable]
