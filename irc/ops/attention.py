@@ -8,7 +8,7 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ops.inference import same_dtype
 from irc.ops.reductions import widened
-from irc.ops.registry import declare, decomposition
+from irc.ops.registry import decomposition
 from irc.ops.windows import counting
 from irc.script import Tensor, aten
 
@@ -105,18 +105,62 @@ def flash_attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) ->
 # The fast paths that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` take in inference
 
 _PROJECTIONS = "Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias"
+_PROJECTION_SAMPLE = "4, 2, T(12, 4), T(12), T(4, 4), T(4)"
 
-declare(
+
+@decomposition(
     f"aten::_native_multi_head_attention({_INPUTS}, int embed_dim, int num_head, {_PROJECTIONS}, "
     "Tensor? mask=None, bool need_weights=True, bool average_attn_weights=True, "
     "int? mask_type=None) -> (Tensor, Tensor)",
     inference_only=True,
+    samples=f"*[T(2, 3, 4)] * 3, {_PROJECTION_SAMPLE};"
+    f"*[T(1, 2, 4)] * 3, {_PROJECTION_SAMPLE}, L([[False, True]]), True, False, 1",
 )
-declare(
+def multi_head(query: Tensor, key: Tensor, value: Tensor, _: int, heads: int, *rest: Any) -> Any:
+    qkv_weight, qkv_bias, proj_weight, proj_bias, mask, _, average, mask_type = rest
+    weights, biases = qkv_weight.chunk(3), qkv_bias.chunk(3)
+    queries, keys, values = [
+        aten.linear(source, weights[index], biases[index]).unflatten(2, [heads, -1]).transpose(1, 2)
+        for index, source in enumerate((query, key, value))
+    ]
+    scores = _scores(queries, keys, None, False, None)
+    if mask is not None:
+        hides_keys = mask.dim() == 2 and mask_type is not None and mask_type == 1
+        hidden = mask.to(DType.Bool)
+        scores = scores.masked_fill(hidden[:, None, None] if hides_keys else hidden, -math.inf)
+    attended = scores.softmax(-1)
+    mixed = _mixed(attended, values).transpose(1, 2).flatten(2)
+    shown = attended.mean([1]) if average else attended
+    return aten.linear(mixed, proj_weight, proj_bias), shown.to(query.dtype)
+
+
+@decomposition(
     "aten::_transformer_encoder_layer_fwd(Tensor src, int embed_dim, int num_heads, "
     f"{_PROJECTIONS}, bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, "
     "Tensor norm_bias_1, Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, "
     "Tensor ffn_bias_1, Tensor ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, "
     "int? mask_type=None) -> Tensor",
     inference_only=True,
+    samples="; ".join(
+        f"T(2, 3, 4), {_PROJECTION_SAMPLE}, {flag}, {flag}, 0.1, *T(4, 4), T(5, 4), T(5), T(4, 5), T(4)"
+        for flag in (False, True)
+    ),
 )
+def encoder_layer(src: Tensor, width: int, *rest: Any) -> Tensor:
+    use_gelu, norm_first, eps = rest[5:8]
+    mask, mask_type = rest[16:]
+
+    def attend(x: Tensor) -> Tensor:
+        options = *rest[:5], mask, False, False, mask_type
+        return aten._native_multi_head_attention(x, x, x, width, *options)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        inner = aten.linear(x, *rest[12:14])
+        return aten.linear(aten.gelu(inner) if use_gelu else inner.relu(), *rest[14:16])
+
+    for block, parameters in ((attend, rest[8:10]), (feed_forward, rest[10:12])):
+        if norm_first:
+            src = src + block(aten.layer_norm(src, [width], *parameters, eps))
+        else:
+            src = aten.layer_norm(src + block(src), [width], *parameters, eps)
+    return src

@@ -228,9 +228,9 @@ def _for_each_instance(self: Tensor, batch: int) -> Tensor:
     **_WRITING,
 )
 def instance_norm(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Tensor:
-    running_mean, running_var, use_input_stats, momentum, eps, _ = rest
+    running_mean, running_var, use_input_stats = rest[:3]
     if not use_input_stats:
-        return batch_norm(input, weight, bias, *rest[:2], False, momentum, eps)
+        return aten.batch_norm(input, weight, bias, *rest)
     batch, channels = input.size(0), input.size(1)
     means, variances = (
         _for_each_instance(running_mean, batch),
@@ -238,7 +238,7 @@ def instance_norm(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Te
     )
     parameters = _for_each_instance(weight, batch), _for_each_instance(bias, batch)
     instances = input.flatten(0, 1).unsqueeze(0)
-    result = batch_norm(instances, *parameters, means, variances, True, momentum, eps)
+    result = aten.batch_norm(instances, *parameters, means, variances, True, *rest[3:])
     for running, updated in ((running_mean, means), (running_var, variances)):
         if running is not None and updated is not None:
             running.copy_(updated.detach().reshape([batch, channels]).mean([0]))

@@ -21,9 +21,9 @@ _INTEGERS = OPTIONS.replace("dtype=None", "dtype=long")
 declare("aten::manual_seed(int seed) -> ()", effect=True, differentiable=False)
 
 
-def _sized(size_at: int, default: DType) -> Any:
+def _sized(size_at: int) -> Any:
     def typing(*operands: Value) -> Type:
-        return tensor(dtype_from(operands[-4], default), shape_from(operands[size_at]))
+        return tensor(dtype_from(operands[-4], DType.Float), shape_from(operands[size_at]))
 
     return typing
 
@@ -39,7 +39,7 @@ def _declare_floats(name: str) -> None:
     declare(
         f"aten::{name}(SymInt[] size, *, {OPTIONS}) -> Tensor",
         f"aten::{name}.generator(SymInt[] size, *, Generator? generator, {OPTIONS}) -> Tensor",
-        typing=_sized(0, DType.Float),
+        typing=_sized(0),
         samples="[2, 3]; [], generator=None, dtype=7",
         **_DRAW,
     )
@@ -64,7 +64,7 @@ declare(
     f"aten::randint.low(SymInt low, SymInt high, SymInt[] size, *, {_INTEGERS}) -> Tensor",
     "aten::randint.low_generator(SymInt low, SymInt high, SymInt[] size, *, Generator? generator, "
     f"{_INTEGERS}) -> Tensor",
-    typing=_sized(2, DType.Long),
+    typing=_sized(2),
     samples="1, 4, [2]; 1, 4, [2], generator=None, dtype=7",
     **_DRAW,
 )
@@ -74,7 +74,7 @@ declare(
     f"aten::randint(SymInt high, SymInt[] size, *, {_INTEGERS}) -> Tensor",
     f"aten::randint.generator(SymInt high, SymInt[] size, *, Generator? generator, {_INTEGERS})"
     " -> Tensor",
-    typing=_sized(1, DType.Long),
+    typing=_sized(1),
     samples="4, [2]; 4, [2], generator=None, dtype=None",
     **_DRAW,
 )
@@ -214,7 +214,7 @@ def normal(mean: Any, std: Any, generator: Any) -> Tensor:
 @decomposition(
     f"aten::normal.float_float(float mean, float std, SymInt[] size, *, {_GENERATOR}, {OPTIONS})"
     " -> Tensor",
-    typing=_sized(2, DType.Float),
+    typing=_sized(2),
     samples="1.0, 2.0, [2, 3]",
     **_DRAW,
 )

@@ -47,9 +47,13 @@ def _sources(like: Tensor, old: int, new: int, align_corners: bool, scale: Any) 
 
 def _nearest(like: Tensor, old: int, new: int, _: bool, scale: Any) -> Any:
     single = like.to(DType.Float)
-    trusted = None if new == old or new == 2 * old else scale
-    places = counting(new, like).to(DType.Float) * _spacing(single, old, new, False, trusted)
+    places = counting(new, like).to(DType.Float) * _spacing(single, old, new, False, scale)
     return places.to(DType.Long).clamp(0, old - 1), None
+
+
+def _ignores_scale(old: int, new: int, output_size: list[int]) -> bool:
+    """PyTorch's CPU kernel for small images does, along an axis that it keeps or doubles."""
+    return sum(output_size) <= 128 and (new == old or new == 2 * old)
 
 
 def _nearest_exact(like: Tensor, old: int, new: int, _: bool, scale: Any) -> Any:
@@ -85,7 +89,7 @@ def _antialiased(radius: int, kernel: Any) -> Any:
     """A mode whose kernel widens as the image shrinks. Its weights sum to one inside the image."""
 
     def taps(like: Tensor, old: int, new: int, align_corners: bool, scale: Any) -> Any:
-        spacing = _spacing(like, old, new, align_corners, scale)
+        spacing = _spacing(like, old, new, align_corners, None if old == new else scale)
         centres, width = _centres(like, new) * spacing, spacing.clamp(1)
         first = (centres - width * radius + 0.5).to(DType.Long).clamp(0)
         count = math.ceil(float(width) * radius) * 2 + 1
@@ -125,7 +129,10 @@ def _declare(name: str, count: int, mode: Any) -> None:
 
         def taps(axis: int, size: int) -> Any:
             align_corners = options[0] if blends else False
-            return mode(like, size, output_size[axis], align_corners, options[axis - count])
+            new, scale = output_size[axis], options[axis - count]
+            if name == "upsample_nearest2d" and scale is not None:
+                scale = None if _ignores_scale(size, new, output_size) else scale
+            return mode(like, size, new, align_corners, scale)
 
         return taps
 

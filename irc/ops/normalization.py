@@ -168,7 +168,6 @@ _GROUPS = "SymInt N, SymInt C, SymInt HxW, int group"
 @rule(
     f"aten::native_group_norm(Tensor input, {AFFINE}, {_GROUPS}, float eps) -> {THREE}",
     typing=lambda input, *_: (same(input), *[statistics_type(input, of_rank(2))] * 2),
-    results=1,
     uniform=True,
     layout=Layout.FOLLOWS,
     samples="T(2, 4, 3), T(4), T(4), 2, 4, 3, 2, 0.1",
@@ -176,15 +175,26 @@ _GROUPS = "SymInt N, SymInt C, SymInt HxW, int group"
 def native_group_norm(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Rule:
     result, mean, rstd = original()
 
-    def backward(grad: Tensor) -> Any:
+    def backward(grad: Tensor, of_mean: Tensor = None, of_rstd: Tensor = None) -> Any:
         mask, scale = [wants(input), wants(weight), wants(bias)], weight
         if weight is None and wants(bias):  # The fused op fails on a bias without a weight.
             scale = mean.new_ones([options[1]], dtype=bias.dtype)
-        return aten.native_group_norm_backward(
+        to_input, to_weight, to_bias = aten.native_group_norm_backward(
             grad.contiguous(), input, mean, rstd, scale, *options[:4], mask
         )
+        rows = input.reshape([options[0], options[3], options[1] // options[3] * options[2]])
+        if of_mean is not None:
+            to_input = _with_mean_share(to_input, of_mean.unsqueeze(2).expand(rows.size()))
+        if of_rstd is not None:
+            slopes = (mean.unsqueeze(2) - rows) * rstd.pow(3).unsqueeze(2)
+            to_input = _with_mean_share(to_input, of_rstd.unsqueeze(2) * slopes)
+        return to_input, to_weight, to_bias
 
     return (result, mean, rstd), backward
+
+
+def _with_mean_share(total: Tensor, rows: Tensor) -> Tensor:
+    return total + (rows / rows.size(2)).reshape(total.size()).to(total.dtype)
 
 
 def _in_groups(self: Tensor, batch: int, channels: int, area: int, groups: int) -> Tensor:

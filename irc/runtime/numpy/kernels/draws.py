@@ -21,13 +21,13 @@ def manual_seed(seed: int) -> None:
     _generator().bit_generator.state = np.random.default_rng(seed % 2**64).bit_generator.state
 
 
-def _dtype(options: tuple[Any, ...], default: DType) -> Any:
-    return numpy_dtype(default if options[-4] is None else options[-4])
+def _dtype(options: tuple[Any, ...]) -> Any:
+    return numpy_dtype(DType.Float if options[-4] is None else options[-4])
 
 
 @kernel("aten::rand")
 def rand(size: list[int], *options: Any) -> Array:
-    dtype = _dtype(options, DType.Float)
+    dtype = _dtype(options)
     if dtype == np.float16:  # Rounding a wider draw could give one.
         return (_generator().integers(0, 2048, size) / 2048).astype(dtype)
     return _generator().random(size, dtype)
@@ -35,9 +35,9 @@ def rand(size: list[int], *options: Any) -> Array:
 
 @kernel("aten::randn")
 def randn(size: list[int], *options: Any) -> Array:
-    return _generator().standard_normal(size).astype(_dtype(options, DType.Float), copy=False)
+    return _generator().standard_normal(size).astype(_dtype(options), copy=False)
 
 
 @kernel("aten::randint")
 def randint(low: int, high: int, size: list[int], *options: Any) -> Array:
-    return _generator().integers(low, high, size).astype(_dtype(options, DType.Long), copy=False)
+    return _generator().integers(low, high, size).astype(_dtype(options), copy=False)
