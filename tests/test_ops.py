@@ -161,7 +161,8 @@ def references(op):
 
 def _has_derivative(tensor):
     """PyTorch has none for some fused gradients. Their ops' second derivatives check those."""
-    return tensor.requires_grad and "NotImplemented" not in tensor.grad_fn.name()
+    missing = ("NotImplemented", "CdistBackwardBackward")
+    return tensor.requires_grad and not any(name in tensor.grad_fn.name() for name in missing)
 
 
 DIFFERENTIABLE = [op for op in SAMPLED if op.differentiable]
