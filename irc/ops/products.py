@@ -6,14 +6,14 @@ from typing import Any
 
 from irc.ir.builder import Builder
 from irc.ir.dtypes import DType
-from irc.ir.nodes import Value
+from irc.ir.nodes import Value, literal
 from irc.ir.op import Layout
 from irc.ir.types import Shape, Type, tensor
 from irc.ops.inference import broadcast, common_dtype
-from irc.ops.registry import declare, decomposition, rule, unary
+from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, macro, original
 
-_SCALES = "*, Scalar beta=1, Scalar alpha=1"
+SCALES = "*, Scalar beta=1, Scalar alpha=1"
 
 
 def agreed_dtype(*operands: Value) -> DType | None:
@@ -104,7 +104,7 @@ def _scaled(self: Tensor, factor: Scalar) -> Tensor:
     return self * factor if self.is_floating_point() else self * int(factor)
 
 
-def _blend(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+def blend(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     """`beta * self + alpha * product`. With `beta` zero, not even a NaN of `self` shows."""
     if beta == 0:
         return _scaled(product, alpha)
@@ -137,7 +137,7 @@ def _declare_sum(schema: str, ranks: tuple[int, int], gradients: Any, samples: s
 
     @add_product.decomposition
     def as_matmul(self: Tensor, left: Tensor, right: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
-        return _blend(self, left @ right, beta, alpha)
+        return blend(self, left @ right, beta, alpha)
 
 
 _declare_product(
@@ -148,20 +148,20 @@ _declare_product(unary("mv", "Tensor vec"), (2, 1), _mv_gradients, "T(2, 3), T(3
 _declare_product(unary("dot", "Tensor tensor"), (1, 1), _dot_gradients, "T(3), T(3); T(0), T(0)")
 _declare_product(unary("vdot", "Tensor other"), (1, 1), _dot_gradients, "T(3), T(3)")
 _declare_sum(
-    unary("addmm", "Tensor mat1", "Tensor mat2", _SCALES),
+    unary("addmm", "Tensor mat1", "Tensor mat2", SCALES),
     (2, 2),
     _mm_gradients,
     "T(4), T(2, 3), T(3, 4); T(), T(2, 3), T(3, 2), beta=0.5, alpha=-2; "
     "V([nan]), T(2, 3), T(3, 2), beta=0; I(2), I(2, 2), I(2, 2), beta=2.5",
 )
 _declare_sum(
-    unary("baddbmm", "Tensor batch1", "Tensor batch2", _SCALES),
+    unary("baddbmm", "Tensor batch1", "Tensor batch2", SCALES),
     (3, 3),
     _bmm_gradients,
     "T(2, 1), T(3, 2, 3), T(3, 3, 4), beta=2, alpha=0.5",
 )
 _declare_sum(
-    unary("addmv", "Tensor mat", "Tensor vec", _SCALES),
+    unary("addmv", "Tensor mat", "Tensor vec", SCALES),
     (2, 1),
     _mv_gradients,
     "T(1), T(2, 3), T(3), beta=2, alpha=0.5",
@@ -169,7 +169,7 @@ _declare_sum(
 
 
 @decomposition(
-    unary("addbmm", "Tensor batch1", "Tensor batch2", _SCALES),
+    unary("addbmm", "Tensor batch1", "Tensor batch2", SCALES),
     samples="T(4), T(3, 2, 3), T(3, 3, 4), beta=2, alpha=0.5; T(), T(0, 2, 3), T(0, 3, 4)",
 )
 def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
@@ -182,6 +182,11 @@ def _linear_type(input: Value, weight: Value, bias: Value) -> Type:
     return tensor(agreed_dtype(input, weight), _product_shape(input.type.shape, transposed))
 
 
+@macro
+def _known_matrix(out: Builder, self: Value) -> Value:
+    return literal(self.type.rank == 2)
+
+
 @rule(
     "aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
     typing=_linear_type,
@@ -190,15 +195,17 @@ def _linear_type(input: Value, weight: Value, bias: Value) -> Type:
     "T(3), T(3); T(2, 2, 3), T(3); T(2, 0), T(4, 0), T(4); T(2, 3), T(4, 3), T(2, 1)",
 )
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Rule:
-    result = original()
-
     def backward(grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         bias_grad = None if bias is None else summed_to(grad, bias)
-        if result.dim() < input.dim():  # The weight is a vector.
-            return grad.unsqueeze(-1) * weight, grad.flatten() @ as_rows(input), bias_grad
-        return grad @ weight, as_rows(grad).t().mm(as_rows(input)), bias_grad
+        if _known_matrix(weight):
+            return grad @ weight, as_rows(grad).t().mm(as_rows(input)), bias_grad
+        # The weight may be a vector. Taking it as a matrix of one row spares a test of its rank.
+        size = ([1] + weight.size())[-2:]
+        grad = grad.reshape(input.size()[:-1] + [size[0]])
+        weight_grad = as_rows(grad).t().mm(as_rows(input))
+        return grad @ weight.reshape(size), weight_grad.reshape(weight.size()), bias_grad
 
-    return result, backward
+    return original(), backward
 
 
 @linear.decomposition
