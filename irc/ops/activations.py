@@ -13,6 +13,7 @@ from irc.script import Rule, Scalar, Tensor, aten, original
 
 _KINKS = "V([-inf, -3.0, -1.0, -0.5, 0.0, 0.5, 1.0, 3.0, 6.0, 30.0, inf])"
 _FINITE = "V([-800.0, -3.0, 0.0, 3.0, 800.0])"
+_SIXTH = 0.1666666716337204  # PyTorch has it in single precision, whatever the dtype.
 _FLOAT: dict[str, Any] = dict(pointwise=True, typing=same, samples=f"T(2, 3); T(); T(0); {_KINKS}")
 _SMOOTH: dict[str, Any] = dict(_FLOAT, samples=f"T(2, 3); T(); H(3); {_FINITE}")
 
@@ -23,7 +24,7 @@ def _with(options: str) -> dict[str, Any]:
 
 
 def _fused(name: str, *more: str, options: str = "", operand: str = "self") -> Any:
-    """Declare the fused backward op of an activation, whose operands are a gradient and a tensor."""
+    """Declare the fused backward op of an activation. It takes a gradient, then a tensor."""
     parameters = ", ".join(["Tensor grad_output", f"Tensor {operand}", *more])
     return decomposition(
         f"aten::{name}_backward({parameters}) -> Tensor",
@@ -106,14 +107,9 @@ def ramp(self: Tensor) -> Tensor:
     return aten.relu6(self + 3) / 6
 
 
-@decomposition(
-    "aten::hardsigmoid_backward(Tensor grad_output, Tensor self) -> Tensor",
-    pointwise=True,
-    typing=promotes(2),
-    samples="I(3), I(3)",
-)
+@_fused("hardsigmoid")
 def hardsigmoid_backward(grad: Tensor, self: Tensor) -> Tensor:
-    return aten.where(self.abs() < 3, grad / 6, 0)
+    return aten.where(self.abs() < 3, grad * _SIXTH, 0)
 
 
 @derivative("hardswish", **_FLOAT)
@@ -193,6 +189,44 @@ prelu_kernel.decomposition(sloped_below_zero)
 )
 def prelu_backward(grad: Tensor, self: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return aten.where(self > 0, grad, grad * weight), scaled_unless(self > 0, grad, self)
+
+
+_SLOPES = (
+    "Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, "
+    "Generator? generator=None"
+)
+
+
+@rule(
+    f"aten::rrelu_with_noise_functional(Tensor self, Tensor noise, {_SLOPES})"
+    " -> (Tensor, Tensor noise_out)",
+    random=True,
+    results=1,
+    fixed=("noise",),
+    typing=lambda self, noise, *_: (same(self), same(noise)),
+    samples="T(5), T(5); T(5), T(5), 0.1, 0.5, True",
+)
+def rrelu_with_noise(
+    self: Tensor, noise: Tensor, lower: Scalar, upper: Scalar, training: bool, generator: Any
+) -> Rule:
+    result, slopes = original()
+
+    def backward(grad: Tensor) -> Tensor:
+        if training:
+            return grad * slopes
+        return aten.leaky_relu_backward(grad, self, (lower + upper) / 2, False)
+
+    return (result, slopes), backward
+
+
+@rrelu_with_noise.decomposition
+def with_drawn_slopes(
+    self: Tensor, noise: Tensor, lower: Scalar, upper: Scalar, training: bool, generator: Any
+) -> tuple[Tensor, Tensor]:
+    if not training:
+        return aten.rrelu(self, lower, upper), noise.clone()
+    slopes = aten.where(self > 0, 1, aten.rand_like(self) * (upper - lower) + lower)
+    return self * slopes, slopes
 
 
 # Exponential pieces

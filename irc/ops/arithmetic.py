@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from irc.ir.op import Layout, Sharing, View
-from irc.ops.inference import floats, promotes, same
-from irc.ops.pointwise import PAIRS, alias, as_tensor, derivative
+from irc.ops.inference import promotes, same
+from irc.ops.pointwise import PAIRS, REAL_PAIR, alias, as_tensor, derivative
 from irc.ops.registry import binary, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
 _PROMOTES: dict[str, Any] = dict(pointwise=True, typing=promotes(2), samples=PAIRS)
-_FLOATS: dict[str, Any] = dict(_PROMOTES, typing=floats(2))
 _SUM: dict[str, Any] = dict(
     _PROMOTES, linear=True, samples=f"{PAIRS}; T(2), T(2), alpha=0.5; T(2), 2, 3"
 )
@@ -72,7 +71,7 @@ def quotient_gradients(grad: Tensor, divisor: Tensor, quotient: Tensor) -> tuple
     return scaled, -scaled * quotient  # divisor * divisor would overflow sooner.
 
 
-@rule(*binary("div"), **_FLOATS)
+@rule(*binary("div"), **REAL_PAIR)
 def div(self: Tensor, other: Tensor) -> Rule:
     result = original()
 
@@ -85,7 +84,7 @@ def div(self: Tensor, other: Tensor) -> Rule:
 alias("sub", *_with_alpha("subtract"), **_SUM)
 alias("neg", unary("negative"), **_NEGATION)
 alias("mul", *binary("multiply"), **_PROMOTES)
-alias("div", *binary("divide"), *binary("true_divide"), **_FLOATS)
+alias("div", *binary("divide"), *binary("true_divide"), **REAL_PAIR)
 
 
 # Several steps in one

@@ -10,8 +10,9 @@ from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.inference import same
 from irc.ops.losses import EACH, MEAN, REDUCTION, SUM, reduced, with_reductions
+from irc.ops.pointwise import by_position
 from irc.ops.registry import decomposition, rule, unary
-from irc.script import Rule, Scalar, Tensor, aten, macro, original
+from irc.script import Rule, Scalar, Tensor, aten, original
 
 _LABELS = ("Tensor target", "Tensor? weight=None", REDUCTION, "SymInt ignore_index=-100")
 _REQUIRED = "Tensor target, Tensor? weight, int reduction, SymInt ignore_index"
@@ -20,7 +21,7 @@ _UNLEARNED = ("target", "weight", "total_weight")
 _ROWS = with_reductions(
     "T(4, 3), L([0, 2, 1, 2]), T(3, low=1), {}, 1", "T(3), L(2), None, {}, -100"
 )
-_ROWS += "; T(2, 3), L([-100, -100]), None, 1, -100; T(0, 3), I(0), None, 2, -100"
+_ROWS += "; V([[1.0, 2.0]]), L([-100]), None, 1, -100; T(0, 3), I(0), None, 2, -100"
 _IMAGES = with_reductions("T(2, 3, 2, 2), I(2, 2, 2), T(3, low=1), {}, 1")
 _ANY_RANK = f"{_ROWS}; {_IMAGES}; T(2, 3, 4), I(2, 4), None, 0; T(2, 3, 1, 2, 2), I(2, 1, 2, 2)"
 
@@ -61,8 +62,8 @@ def _labels(
 
 def _negative_likelihood(name: str, samples: str, backward_samples: str) -> None:
     """Declare a loss, its variant that also gives the total weight, and its fused backward op."""
-    forward = macro(lambda out, *operands: out.apply(f"aten::{name}_forward", operands))
-    fused = macro(lambda out, *operands: out.call(f"aten::{name}_backward", *operands))
+    forward = by_position(f"{name}_forward")
+    fused = by_position(f"{name}_backward")
 
     @decomposition(unary(name, *_LABELS), typing=_loss_type, fixed=_UNLEARNED, samples=samples)
     def loss(*operands: Any) -> Tensor:

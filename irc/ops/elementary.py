@@ -9,7 +9,16 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import ONE
 from irc.ir.types import tensor
 from irc.ops.inference import promotes, shape_of
-from irc.ops.pointwise import POSITIVE, REAL, alias, as_tensors, derivative, scaled_unless
+from irc.ops.pointwise import (
+    PAIRS,
+    POSITIVE,
+    REAL,
+    REAL_PAIR,
+    alias,
+    as_tensors,
+    derivative,
+    scaled_unless,
+)
 from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, is_tensor, original
 
@@ -147,6 +156,32 @@ for _name in ("exp2", "expm1"):
 alias("log1p", unary("special_log1p"), **REAL | dict(samples=POSITIVE))
 
 
+def _sum_of_powers(name: str, log_of_base: float) -> None:
+    """Declare the logarithm of the sum of two powers, in one base."""
+
+    @rule(
+        unary(name, "Tensor other"),
+        pointwise=True,
+        typing=promotes(2),
+        samples="T(2, 3), T(3); F(3), T(); V([[-inf], [0.0], [900.0], [inf]]), V([-inf, 0.0, inf])",
+    )
+    def log_of_sum(self: Tensor, other: Tensor) -> Rule:
+        def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
+            lead = (self - other) * log_of_base
+            return grad * lead.sigmoid(), grad * (-lead).sigmoid()
+
+        return original(), backward
+
+    @log_of_sum.decomposition
+    def from_the_larger(self: Tensor, other: Tensor) -> Tensor:
+        gap = aten.where(self == other, 0, self - other).abs()  # Equal infinities have none.
+        return self.maximum(other) + (gap * -log_of_base).exp().log1p() / log_of_base
+
+
+_sum_of_powers("logaddexp", 1)
+_sum_of_powers("logaddexp2", math.log(2))
+
+
 # Circles and hyperbolas
 
 _INSIDE = "T(2, 3, low=-0.9, high=0.9); V([-1.0, 0.0, 1.0, 2.0]); I(2, high=1)"
@@ -226,6 +261,36 @@ def atanh(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _samples = _ABOVE_ONE if _name == "cosh" else _INSIDE
     alias(f"a{_name}", unary(f"arc{_name}"), **REAL | dict(samples=_samples))
+
+
+@rule(
+    unary("atan2", "Tensor other"), **REAL_PAIR | dict(samples=f"{PAIRS}; V(0.0), V([0.0, -1.0])")
+)
+def atan2(self: Tensor, other: Tensor) -> Rule:
+    def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
+        squared = self * self + other * other
+        scaled = grad / aten.where(squared == 0, math.inf, squared)
+        return scaled * other, -scaled * self
+
+    return original(), backward
+
+
+alias("atan2", unary("arctan2", "Tensor other"), **REAL_PAIR)
+
+
+@rule(
+    unary("hypot", "Tensor other"),
+    pointwise=True,
+    typing=promotes(2),
+    samples="T(2, 3), T(3); F(3), I(3); V([0.0, 1e200]), V([0.0, 1e200])",
+)
+def hypot(self: Tensor, other: Tensor) -> Rule:
+    result = original()
+
+    def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
+        return grad * (self / result), grad * (other / result)
+
+    return result, backward
 
 
 @decomposition(unary("deg2rad"), **REAL)

@@ -11,8 +11,9 @@ from irc.ir.nodes import Value
 from irc.ir.op import Script
 from irc.ir.types import Type, tensor
 from irc.ops.inference import common_dtype, same, shape_of
+from irc.ops.pointwise import by_position
 from irc.ops.registry import Declaration, declare, decomposition, rule, unary
-from irc.script import Rule, Tensor, aten, macro, original, prim
+from irc.script import Rule, Tensor, aten, original, prim
 
 EACH, MEAN, SUM = range(3)  # The values of a `reduction` operand.
 REDUCTION = "int reduction=1"
@@ -47,7 +48,10 @@ def _loss_type(position: int) -> Callable[..., Type]:
 
 # Regression
 
-_PAIRS = with_reductions("T(2, 3), T(2, 3), {}", "T(3), T(2, 1), {}") + "; T(), T(); T(0), T(0)"
+_PAIRS = (
+    with_reductions("T(2, 3), T(2, 3), {}")
+    + "; T(3), T(2, 1), 2; F(3), T(3); T(), T(); V([]), V([])"
+)
 
 
 @decomposition(unary("l1_loss", "Tensor target", REDUCTION), typing=_loss_type(2), samples=_PAIRS)
@@ -55,17 +59,24 @@ def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     return reduced((self - target).abs(), reduction)
 
 
+def _fitted(grad: Tensor, operand: Tensor) -> Tensor:
+    return aten._grad_sum_to_size(grad, operand.size()).to(operand.dtype)
+
+
 def _of_difference(name: str, slope: Script, *width: str) -> Callable[[Script], Declaration]:
     """Declare an even function of `self - target`, given by the decorated script, and its fused
     backward op. Both scripts take the difference, and then the `width` if there is one."""
-    fused = macro(lambda out, *operands: out.call(f"aten::{name}_backward", *operands))
+    fused = by_position(f"{name}_backward")
 
     def pull(self: Tensor, target: Tensor, *options: Any) -> Rule:
         def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
             # The fused op neither broadcasts nor promotes.
             size = prim.BroadcastSizes(self.size(), target.size())
             first, second = self.to(grad.dtype).expand(size), target.to(grad.dtype).expand(size)
-            return fused(grad, first, second, *options), fused(grad, second, first, *options)
+            return (
+                _fitted(fused(grad, first, second, *options), self),
+                _fitted(fused(grad, second, first, *options), target),
+            )
 
         return original(), backward
 
@@ -86,7 +97,6 @@ def _of_difference(name: str, slope: Script, *width: str) -> Callable[[Script], 
             unary(name, "Tensor target", REDUCTION, *(f"{each}=1.0" for each in width)),
             rule=pull,
             decomposition=definition,
-            broadcasts=True,
             typing=_loss_type(2),
             samples=_PAIRS + "; V([-2.0, -0.5, 0.0, 0.25, 0.5]), V(0.0), 2, 0.5" * len(width),
         )

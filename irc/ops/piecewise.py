@@ -64,6 +64,16 @@ def masked_fill_as_where(self: Tensor, mask: Tensor, value: Scalar) -> Tensor:
     return aten.where(mask, filler, self)
 
 
+@decomposition(
+    unary("heaviside", "Tensor values"),
+    pointwise=True,
+    typing=promotes(2),
+    samples="L([[-1], [0], [2]]), I(2); T(3), T(3)",
+)
+def heaviside(self: Tensor, values: Tensor) -> Tensor:
+    return aten.where(self == 0, values, self.sign().relu())
+
+
 # The larger and the smaller
 
 _EXTREME: dict[str, Any] = dict(
@@ -156,7 +166,8 @@ _BOUNDS: dict[str, Any] = dict(pointwise=True, linear=True, typing=promotes(3))
 @rule(
     *_clamps("clamp"),
     samples="T(5), -0.5, 0.5; T(4), None, 0; I(3), 0.5; T(2, 3), T(3), T(2, 1); T(3), T(3); "
-    f"T(3), None, T(); {_EDGES}, 0, 1; {_EDGES}, 1, 0; {_EDGES}, V([0.0]), V([[1.0], [0.0], [-1.0]])",
+    f"T(3), None, T(); {_EDGES}, 0, 1; {_EDGES}, 1, 0; "
+    f"{_EDGES}.expand(3, 6), V([0.0]), V([[1.0], [0.0], [-1.0]])",
     **_BOUNDS,
 )
 def clamp(self: Tensor, low: Any, high: Any) -> Rule:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from irc.ir.builder import Builder
+from irc.ir.nodes import Value, Values
 from irc.ir.op import Script
 from irc.ops.inference import floats
 from irc.ops.registry import Declaration, declare, unary
@@ -14,6 +16,7 @@ PAIRS = "T(2, 3), T(3); T(2, 1), T(1, 3); T(), F(2); F(3), I(3, low=1); T(3), 1.
 ANYWHERE = "T(2, 3); T(); T(0); I(3)"
 POSITIVE = "T(2, 3, low=0.5); H(2, low=0.5); I(3, low=1); V([0.0, -1.0, inf, nan])"
 REAL: dict[str, Any] = dict(pointwise=True, typing=floats(1), samples=ANYWHERE)
+REAL_PAIR: dict[str, Any] = dict(pointwise=True, typing=floats(2), samples=PAIRS)
 
 
 def derivative(name: str, *more: str, **facts: Any) -> Callable[[Script], Declaration]:
@@ -34,9 +37,19 @@ def derivative(name: str, *more: str, **facts: Any) -> Callable[[Script], Declar
     return declared
 
 
+def by_position(name: str) -> Any:
+    """`aten::<name>` for a script that has every operand in order, the keyword-only ones too."""
+
+    def call(out: Builder, *operands: Value) -> Value | Values:
+        results = out.apply(f"aten::{name}", operands)
+        return results if results[1:] else results[0]
+
+    return macro(call)
+
+
 def alias(target: str, *schemas: str, **facts: Any) -> Declaration:
     """Declare overloads that mean `aten::<target>` on the same operands."""
-    call = macro(lambda out, *operands: out.call(f"aten::{target}", *operands))
+    call = by_position(target)
 
     def renamed(*operands: Any) -> Tensor:
         return call(*operands)
@@ -66,6 +79,11 @@ def as_tensors(self: Any, other: Any) -> tuple[Tensor, Tensor]:
 def as_float(self: Tensor) -> Tensor:
     """Integers and bools in the default float type."""
     return self.to(aten.result_type(self, 1.0))
+
+
+def as_floats(self: Any, other: Any) -> tuple[Tensor, Tensor]:
+    self, other = as_tensors(self, other)
+    return as_float(self), as_float(other)
 
 
 def scaled_unless(mask: Tensor, grad: Tensor, slope: Tensor) -> Tensor:

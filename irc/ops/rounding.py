@@ -154,3 +154,15 @@ declare(*binary("remainder"), rule=_remainder_rule("floor"), **_DIVIDED)
 )
 def remainder_of_number(self: Any, other: Tensor) -> Tensor:
     return as_tensor(self, other) % other
+
+
+_DIVISORS: dict[str, Any] = dict(
+    _DIVIDED, differentiable=False, samples="L([[0], [-4], [9]]), L([0, 6, -3])"
+)
+
+declare(unary("gcd", "Tensor other"), **_DIVISORS)
+
+
+@decomposition(unary("lcm", "Tensor other"), **_DIVISORS)
+def lcm(self: Tensor, other: Tensor) -> Tensor:
+    return (self // self.gcd(other).clamp_min(1) * other).abs()

@@ -26,6 +26,8 @@ for _name, _function in {
     "round": np.round,
     "maximum": np.maximum,
     "minimum": np.minimum,
+    "gcd": np.gcd,
+    "nextafter": np.nextafter,
     "signbit": np.signbit,
     "eq": np.equal,
     "ne": np.not_equal,
@@ -99,6 +101,9 @@ def _dividing(function: Callable[..., Array]) -> Callable[..., Array]:
 
 for _name in ("floor_divide", "remainder", "fmod"):
     KERNELS[f"aten::{_name}"] = _dividing(getattr(np, _name))
+
+
+KERNELS["aten::frexp"] = np.frexp
 
 
 @kernel("aten::where")

@@ -9,11 +9,12 @@ import numpy as np
 
 from irc.runtime.numpy.arrays import KERNELS, Array, elementwise, kernel, promoted
 
-for _name in "sqrt exp expm1 log log2 log10 log1p".split():
+for _name in "sqrt exp expm1 log log2 log10 log1p hypot".split():
     elementwise(f"aten::{_name}", getattr(np, _name), floats=True)
 for _name in "sin cos tan sinh cosh tanh".split():
     elementwise(f"aten::{_name}", getattr(np, _name), floats=True)
     elementwise(f"aten::a{_name}", getattr(np, f"arc{_name}"), floats=True)
+elementwise("aten::atan2", np.arctan2, floats=True)
 
 
 @kernel("aten::pow")
@@ -34,9 +35,21 @@ def _from_scipy(name: str) -> Callable[..., Array]:
         import scipy.special
 
         arrays = promoted(*operands, floats=True)
-        return getattr(scipy.special, name)(*arrays).astype(arrays[0].dtype, copy=False)
+        results = getattr(scipy.special, name)(*arrays)
+        first = results[0] if isinstance(results, tuple) else results
+        return first.astype(arrays[0].dtype, copy=False)
 
     return call
 
 
-KERNELS["aten::erf"] = _from_scipy("erf")
+_SCIPY_NAMES = {
+    "lgamma": "gammaln",
+    "igamma": "gammainc",
+    "igammac": "gammaincc",
+    "special_airy_ai": "airy",
+    **{name: name for name in "erf erfc erfinv digamma i0".split()},
+    **{f"special_{name}": name for name in "erfcx ndtri log_ndtr zeta i0e i1 i1e".split()},
+    **{f"special_bessel_{name}": name for name in ("j0", "j1", "y0", "y1")},
+    **{f"special_scaled_modified_bessel_{name}": f"{name}e" for name in ("k0", "k1")},
+}
+KERNELS.update({f"aten::{op}": _from_scipy(name) for op, name in _SCIPY_NAMES.items()})

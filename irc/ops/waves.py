@@ -1,0 +1,158 @@
+"""Special functions of physics: sinc, Bessel functions and orthogonal polynomials."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from irc.ir.dtypes import DType
+from irc.ir.op import Script
+from irc.ops.pointwise import REAL, REAL_PAIR, alias, as_float, as_floats, derivative
+from irc.ops.registry import declare, decomposition, unary
+from irc.script import Tensor, aten
+
+_WITH_ZERO: dict[str, Any] = dict(REAL, samples="T(2, 3); T(); I(3); V([0.0, 1.0])")
+
+
+def _nonzero(self: Tensor) -> Tensor:
+    """A divisor for a formula that is replaced by its limit at zero."""
+    return aten.where(self == 0, 1, self)
+
+
+@derivative("sinc", **_WITH_ZERO)
+def sinc(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
+    slope = ((self * math.pi).cos() - result) / _nonzero(self)
+    return grad * aten.where(self == 0, self * (-math.pi * math.pi / 3), slope)
+
+
+@sinc.decomposition
+def sine_over_angle(self: Tensor) -> Tensor:
+    angle = self * math.pi
+    return aten.where(self == 0, 1, angle.sin() / _nonzero(angle))
+
+
+# Modified Bessel functions of the first kind
+
+
+@derivative("i0", **_WITH_ZERO)
+def i0(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
+    return grad * aten.special_i1(self)
+
+
+@derivative("special_i0e", **_WITH_ZERO)
+def i0e(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
+    return grad * (aten.special_i1e(self) - self.sign() * result)
+
+
+def _over(first_order: Tensor, self: Tensor) -> Tensor:
+    """A function of order one over its argument. The limit at zero is a half."""
+    return aten.where(self == 0, 0.5, first_order / _nonzero(self))
+
+
+@derivative("special_i1", **_WITH_ZERO)
+def i1(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
+    return grad * (self.i0() - _over(result, self))
+
+
+@derivative("special_i1e", **_WITH_ZERO)
+def i1e(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
+    return grad * (aten.special_i0e(self) - self.sign() * result - _over(result, self))
+
+
+alias("sinc", unary("special_sinc"), **REAL)
+alias("i0", unary("special_i0"), **REAL)
+
+# Autograd takes the results of all that follow for constants.
+
+_CONSTANT: dict[str, Any] = dict(
+    REAL, differentiable=False, samples="F(2, 3, low=0.5); I(3, low=1); F(2, low=-3)"
+)
+
+declare(
+    *(
+        unary(f"special_{name}")
+        for name in "airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 scaled_modified_bessel_k0 "
+        "scaled_modified_bessel_k1".split()
+    ),
+    **_CONSTANT,
+)
+
+
+@decomposition(unary("special_modified_bessel_i0"), **_CONSTANT)
+def modified_bessel_i0(self: Tensor) -> Tensor:
+    return self.detach().i0()
+
+
+@decomposition(unary("special_modified_bessel_i1"), **_CONSTANT)
+def modified_bessel_i1(self: Tensor) -> Tensor:
+    return aten.special_i1(self.detach())
+
+
+@decomposition(unary("special_modified_bessel_k0"), **_CONSTANT)
+def modified_bessel_k0(self: Tensor) -> Tensor:
+    return aten.special_scaled_modified_bessel_k0(self) * (-as_float(self.detach())).exp()
+
+
+@decomposition(unary("special_modified_bessel_k1"), **_CONSTANT)
+def modified_bessel_k1(self: Tensor) -> Tensor:
+    return aten.special_scaled_modified_bessel_k1(self) * (-as_float(self.detach())).exp()
+
+
+@decomposition(unary("special_spherical_bessel_j0"), **_CONSTANT)
+def spherical_bessel_j0(self: Tensor) -> Tensor:
+    self = self.detach()
+    return aten.where(self.isinf(), 0, aten.where(self == 0, 1, self.sin() / self))
+
+
+def _polynomial(name: str, following: Script, *constants: int) -> None:
+    """Declare a family of polynomials that starts at 1. `following` gives that of degree `k + 1`
+    from `x`, `k`, the two before it and the `constants`."""
+
+    @decomposition(
+        f"aten::special_{name}(Tensor x, Tensor n) -> Tensor",
+        f"aten::special_{name}.x_scalar(Scalar x, Tensor n) -> Tensor",
+        f"aten::special_{name}.n_scalar(Tensor x, Scalar n) -> Tensor",
+        **REAL_PAIR
+        | dict(
+            differentiable=False,
+            samples="T(3, 1), V([-1.0, 0.0, 1.0, 2.5, 9.0]); T(0), I(0); 0.3, I(3); I(3), 4",
+        ),
+    )
+    def by_recurrence(x: Any, n: Any) -> Tensor:
+        x, n = as_floats(x, n)
+        x, degree = x.detach(), n.to(DType.Long)
+        before, current = aten.zeros_like(x), aten.ones_like(x)
+        result = aten.where(degree == 0, current, before)
+        for k in range(int(degree.max()) if degree.numel() else 0):
+            before, current = current, following(x, k, current, before, *constants)
+            result = aten.where(degree == k + 1, current, result)
+        return result
+
+
+def _chebyshev(
+    x: Tensor, k: int, current: Tensor, before: Tensor, shifted: int, slope: int, offset: int
+) -> Tensor:
+    """The kinds differ only in the slope and the offset of their polynomial of degree one."""
+    x = x * 2 - 1 if shifted else x
+    return x * slope + offset if k == 0 else x * 2 * current - before
+
+
+def _hermite(x: Tensor, k: int, current: Tensor, before: Tensor, scale: int) -> Tensor:
+    return (x * current - before * k) * scale
+
+
+def _laguerre(x: Tensor, k: int, current: Tensor, before: Tensor) -> Tensor:
+    return ((2 * k + 1 - x) * current - before * k) / (k + 1)
+
+
+def _legendre(x: Tensor, k: int, current: Tensor, before: Tensor) -> Tensor:
+    return (x * (2 * k + 1) * current - before * k) / (k + 1)
+
+
+for _kind, _line in {"t": (1, 0), "u": (2, 0), "v": (2, -1), "w": (2, 1)}.items():
+    _polynomial(f"chebyshev_polynomial_{_kind}", _chebyshev, False, *_line)
+    _polynomial(f"shifted_chebyshev_polynomial_{_kind}", _chebyshev, True, *_line)
+_polynomial("hermite_polynomial_h", _hermite, 2)
+_polynomial("hermite_polynomial_he", _hermite, 1)
+_polynomial("laguerre_polynomial_l", _laguerre)
+_polynomial("legendre_polynomial_p", _legendre)
