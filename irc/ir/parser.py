@@ -26,7 +26,7 @@ _LOG_PREFIX = re.compile(r"^[ \t]*\[(?:DUMP|UPDATE|DEBUG) [^\]\n]*\]", re.MULTIL
 _HEAD = r"(?:(%[^=]*(?:=[^=]*)*?)?=\s*)?"
 _ATTRIBUTES = r'(?:\[((?:[^"\]]++|"(?:[^"\\]|\\.)*+"|\])*?)\])?'
 _OPERANDS = r"\(\s*(%[^)]*(?:\)[^)]*)*?)?\)"
-_TRAILER = r"(?:, scope: (.*?))?(?:\s*#\s*(.*))?;?\s*"
+_TRAILER = r"(?:, scope: (.*?))?(?:\s*#\s*(.*\S)?)?;?\s*"
 _NODE = re.compile(_HEAD + r"(\w+::\w+)" + _ATTRIBUTES + _OPERANDS + _TRAILER)
 # The first parentheses of a Python op hold Python text, which need not be balanced.
 _PYTHON_NODE = re.compile(_HEAD + r"(\^[^\[(]+)" + _ATTRIBUTES + r"\((.*)\)" + _OPERANDS + _TRAILER)
