@@ -22,7 +22,7 @@ from irc.errors import Error
 from irc.ir import types
 from irc.ir.dtypes import DType
 from irc.ir.limits import compiling
-from irc.ir.nodes import Graph, Value, walk
+from irc.ir.nodes import Graph, Literal, Node, Value, walk
 from irc.ir.rewrite import Rewriter
 from irc.ir.types import Type
 from irc.passes.prepare import Program, as_function, flatten_outputs
@@ -114,16 +114,18 @@ class GradientCheck:
 
     def failure(self, findings: Sequence[Finding]) -> Error | None:
         worst = max(finding.verdict for finding in findings)
-        names = ", ".join(f"'{each.name}'" for each in findings if each.verdict is worst)
+        failed = [finding.name for finding in findings if finding.verdict is worst]
+        names = ", ".join(f"'{name}'" for name in failed)
         if worst is Verdict.UNSURE:
             cause = f"finite differences cannot measure the gradient of {names} at these inputs"
             return Error(cause, hint="try inputs at which the program is finite and smooth")
         if worst is not Verdict.WRONG:
             return None
         cause = f"the gradient of {names} differs from finite differences"
-        for node in walk(self._graph.nodes):
-            if node.kind in ("aten::detach", "prim::data"):
-                hint = "a gradient stops here by design, which finite differences do not see"
+        active = self._varied(failed)
+        for node in walk(self._typed.nodes):
+            if _stops_gradient(node) and node.inputs[0] in active:
+                hint = "PyTorch stops a gradient here by design, which differences do not see"
                 return node.error(cause, hint)
         return Error(cause)
 
@@ -186,7 +188,8 @@ class GradientCheck:
         if not self._base.grads:
             names = ", ".join(f"'{name}'" for name in self._gradient.grads)
             raise Error(f"no float tensor was given for {names}", hint="write 1.0, not 1")
-        self.dtype = self._narrowest(graph)
+        self._typed = _specialized(graph, arguments)
+        self.dtype = self._narrowest()
         self._unit = float(np.finfo(self.dtype).eps)
 
     def _cotangent(self, _: Path, output: Array) -> Array:
@@ -195,18 +198,12 @@ class GradientCheck:
         signed = sizes * self._random.choice([-1, 1], output.shape)
         return np.where(np.isfinite(output), signed, 0).astype(output.dtype)
 
-    def _narrowest(self, graph: Graph) -> np.dtype[Any]:
+    def _varied(self, names: Sequence[str]) -> set[Value]:
+        return varied(self._typed.nodes, [v for v in self._typed.inputs if v.name in names])
+
+    def _narrowest(self) -> np.dtype[Any]:
         """The least precise dtype that a gradient passes through."""
-        given = self._base.arguments
-        with compiling():
-            prepared = Program(graph, guard_overlap=False).runnable()
-            signature = [
-                observed_type(given[v.name], v.name) if v.type.kind == "Tensor" else v.type
-                for v in prepared.inputs
-            ]
-            typed = specialize(prepared, signature)
-            sources = [value for value in typed.inputs if value.name in self._gradient.grads]
-            inner = {value.type.dtype for value in varied(typed.nodes, sources)}
+        inner = {value.type.dtype for value in self._varied(self._gradient.grads)}
         dtypes = [numpy_dtype(dtype) for dtype in (DType.Half, DType.Float) if dtype in inner]
         dtypes += [array.dtype for array in self._base.grads.values()]
         return min(dtypes, key=lambda dtype: dtype.itemsize)
@@ -327,6 +324,24 @@ def _weigh(ladder: list[_Slopes], claimed: float, tolerance: float) -> tuple[Ver
         return Verdict.UNSURE, claimed, measured
     agrees = abs(measured - claimed) <= tolerance + 2 * doubt
     return Verdict.RIGHT if agrees else Verdict.WRONG, claimed, measured
+
+
+def _specialized(graph: Graph, arguments: dict[str, Any]) -> Graph:
+    with compiling():
+        prepared = Program(graph, guard_overlap=False).runnable()
+        signature = [
+            observed_type(arguments[v.name], v.name) if v.type.kind == "Tensor" else v.type
+            for v in prepared.inputs
+        ]
+        return specialize(prepared, signature)
+
+
+def _stops_gradient(node: Node) -> bool:
+    """Whether its result depends on its first operand in a way that the gradient leaves out."""
+    if node.kind == "aten::embedding":
+        padding = node.inputs[2]
+        return not (isinstance(padding, Literal) and padding.value == -1)
+    return node.kind in ("aten::detach", "prim::data", "irc::overwrite")
 
 
 def _elements(type_: Type) -> int:

@@ -198,6 +198,11 @@ def test_standard_input():
     assert cli("diff -", stdin="", status=1).stderr.startswith("<stdin>:1:")
 
 
+def test_a_file_as_an_editor_saves_it():
+    text = "\ufeff" + FIXED_POINT.read_text().replace("\n", "  \r\n")
+    assert cli("opt -", stdin=text.encode()).stdout == cli(f"opt {FIXED_POINT}").stdout
+
+
 def test_a_file_that_cannot_be_read():
     assert refusal("diff none.ir").startswith("none.ir: error: cannot read it")
     assert "cannot read it" in refusal("diff .")
@@ -600,6 +605,16 @@ def test_gradcheck_fails_a_gradient_that_is_cut_short(expression, x):
     result = cli(f"gradcheck g.ir --set 'x={x}'", of_x(expression), status=1)
     assert result.stdout.startswith("x.1: WRONG")
     assert "the gradient of 'x.1' differs" in result.stderr and "aten::detach" in result.stderr
+
+
+def test_gradcheck_points_at_a_padding_row():
+    graph = of_x("torch.embedding(x, torch.arange(2), 0)")
+    assert "aten::embedding" in cli("gradcheck g.ir --set x=[[1.0],[2.0]]", graph, 1).stderr
+
+
+def test_gradcheck_keeps_the_dtype_where_the_graph_needs_it():
+    graph = of_x("torch.mm(x, torch.ones(2, 2))")
+    assert "ok (2 directions in float32)" in cli("gradcheck g.ir --set x=[[1.0,2.0]]", graph).stdout
 
 
 def test_gradcheck_names_the_input_with_a_wrong_rule():

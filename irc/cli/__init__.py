@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from typing import Any
@@ -63,3 +64,4 @@ def main() -> None:
 
     FILE holds the text of `print(model.inlined_graph)`, and may be - for standard input.
     """
+    gc.freeze()  # What the imports made is never garbage, and scanning it would delay the exit.

@@ -40,8 +40,8 @@ def diff(
 ) -> None:
     """Print the derivative of a graph.
 
-    With --inputs or --set, the graph is first run on those values, and the result is specialized
-    to their dtypes and ranks, behind guards.
+    With --inputs or --set, the result is specialized to the dtypes and ranks of those values,
+    behind guards.
     """
     if mode == "forward":
         _refuse_with("--mode forward", "emit", "recompute", "format")
