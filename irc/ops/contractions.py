@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 
+from irc.ir.op import View
 from irc.ops.inference import same_dtype
 from irc.ops.products import SCALES, blend
 from irc.ops.registry import declare, decomposition, unary
+from irc.ops.views import view_schema
 from irc.script import Scalar, Tensor, aten, prim
 
 
@@ -69,6 +71,15 @@ def kron(self: Tensor, other: Tensor) -> Tensor:
     blocks = self.reshape([n for size in coarse for n in (size, 1)])
     within = other.reshape([n for size in fine for n in (1, size)])
     return (blocks * within).reshape([a * b for a, b in zip(coarse, fine)])
+
+
+@decomposition(
+    view_schema("linalg_diagonal", "*", "int offset=0", "int dim1=-2", "int dim2=-1"),
+    view=View.PART,
+    samples="T(2, 3, 4); T(3, 2, 4), offset=1, dim1=0",
+)
+def linalg_diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    return self.diagonal(offset, dim1, dim2)
 
 
 @decomposition(

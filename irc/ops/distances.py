@@ -36,6 +36,7 @@ def _divided(self: Tensor, distance: Tensor) -> Tensor:
 
 @rule(
     "aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
+    "aten::_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor",
     typing=wider,
     uniform=True,
     samples="T(2, 3), T(4, 3); T(2, 1, 2, 3), T(2, 3, 3), 2, 1; T(2, 3), T(2, 2, 3), 1; "
@@ -93,6 +94,7 @@ def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor
 
 @decomposition(
     unary("pdist", "float p=2."),
+    unary("_pdist_forward", "float p=2."),
     typing=lambda self, p: tensor(self.type.dtype, (None,)),
     samples="T(4, 3); T(3, 2), 1.5; T(1, 2); V([[1, 2], [1, 2], [0, 1]]), inf",
 )

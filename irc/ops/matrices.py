@@ -1,4 +1,4 @@
-"""Scripts and typing that the families of linear algebra share. All work on batches of matrices."""
+"""What the families of linear algebra share. Everything here works on batches of matrices."""
 
 from __future__ import annotations
 

@@ -80,7 +80,11 @@ def _tolerances(name: str, kind: str) -> str:
     return unary(f"{name}.atol_rtol_{kind.lower()}", "*", optional, _HERMITIAN)
 
 
-_PINV: dict[str, Any] = dict(rule=_pinv_rule, typing=same_rank, fixed=("atol", "rtol", "rcond"))
+_PINV: dict[str, Any] = {
+    "rule": _pinv_rule,
+    "typing": same_rank,
+    "fixed": ("atol", "rtol", "rcond"),
+}
 
 declare(
     unary("linalg_pinv", "float rcond", _HERMITIAN),
@@ -105,9 +109,10 @@ def _rank(self: Tensor, atol: Any, rtol: Any, hermitian: bool) -> Tensor:
     return _significant(values, self, atol, rtol).sum([-1])
 
 
-_RANK: dict[str, Any] = dict(
-    differentiable=False, typing=lambda self, *_: with_rank(self, -2, DType.Long)
-)
+_RANK: dict[str, Any] = {
+    "differentiable": False,
+    "typing": lambda self, *_: with_rank(self, -2, DType.Long),
+}
 
 
 @decomposition(

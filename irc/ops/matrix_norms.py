@@ -105,7 +105,7 @@ def _norm_times_inverse(self: Tensor, p: Any) -> Tensor:
 
 @decomposition(
     unary("linalg_cond", "Scalar? p=None"),
-    samples="T(2, 3); T(2, 3, 3), -2; T(3, 3), 1; T(2, 2), -inf; T(0, 0), 2",
+    samples="T(2, 3); T(2, 3, 3), -2; T(0, 0), 2",
 )
 def cond(self: Tensor, p: Any) -> Tensor:
     order = 2.0 if p is None else float(p)

@@ -211,7 +211,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Rule:
 @linear.decomposition
 def linear_as_matmul(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     product = input @ weight.t()
-    return product if bias is None else product + bias
+    return product if bias is None else (product + bias).to(product.dtype)
 
 
 @decomposition(
