@@ -1,16 +1,25 @@
-"""Attention. It is spelled out in matrix products, since each fused kernel serves one device."""
+"""Attention.
+
+Forward keeps the op whole and saves only its operands. Each of PyTorch's fused gradients serves
+one device, so backward computes the weights again, in matrix products.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+from irc.ir.builder import Builder
 from irc.ir.dtypes import DType
-from irc.ops.inference import same_dtype
+from irc.ir.emitter import constant
+from irc.ir.nodes import Value
+from irc.ir.types import Type, tensor
+from irc.ops.inference import of_rank
 from irc.ops.reductions import widened
-from irc.ops.registry import decomposition
+from irc.ops.registry import decomposition, rule
 from irc.ops.windows import counting
-from irc.script import Tensor, aten
+from irc.script import Rule, Tensor, aten, original, wants
+from irc.script.interpreter import Interpreter
 
 _INPUTS = "Tensor query, Tensor key, Tensor value"
 _MODE = "float dropout_p=0., bool is_causal=False"
@@ -18,9 +27,12 @@ _SCALE = "float? scale=None"
 _HEADS = "T(1, 2, 3, 4), T(1, 2, 5, 4), T(1, 2, 5, 4)"
 
 
+def _scaled(self: Tensor, query: Tensor, scale: float | None) -> Tensor:
+    return widened(self) * (1 / math.sqrt(query.size(-1)) if scale is None else float(scale))
+
+
 def _scores(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: Any) -> Tensor:
-    factor = 1 / math.sqrt(query.size(-1)) if scale is None else float(scale)
-    scores = (widened(query) * factor) @ widened(key).transpose(-2, -1)
+    scores = _scaled(query, query, scale) @ widened(key).mT
     if is_causal:
         future = counting(key.size(-2), key) > counting(query.size(-2), key).unsqueeze(1)
         scores = scores.masked_fill(future, -math.inf)
@@ -31,10 +43,9 @@ def _scores(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: An
     return scores + mask
 
 
-def _weights(scores: Tensor, mask: Tensor, dropout_p: float) -> Tensor:
+def _weights(scores: Tensor, mask: Tensor) -> Tensor:
     """A query whose keys are all masked attends to nothing."""
-    weights = scores.softmax(-1) if mask is None else aten._safe_softmax(scores, -1)
-    return aten.dropout(weights, dropout_p, True)
+    return scores.softmax(-1) if mask is None else aten._safe_softmax(scores, -1)
 
 
 def _mixed(weights: Tensor, value: Tensor) -> Tensor:
@@ -48,26 +59,81 @@ def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
     return shared.unsqueeze(-3).expand(copies).flatten(-4, -3)
 
 
+def _for_all_heads(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> Any:
+    return (_for_each_head(key, query), _for_each_head(value, query)) if grouped else (key, value)
+
+
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Any:
     dropout_p, is_causal, scale, enable_gqa = options
-    if enable_gqa:
-        key, value = _for_each_head(key, query), _for_each_head(value, query)
-    weights = _weights(_scores(query, key, mask, is_causal, scale), mask, dropout_p)
+    key, value = _for_all_heads(query, key, value, enable_gqa)
+    weights = _weights(_scores(query, key, mask, is_causal, scale), mask)
+    weights = aten.dropout(weights, dropout_p, True)
     return _mixed(weights, value), weights
 
 
-@decomposition(
+def _fitted(grad: Tensor, operand: Tensor, grouped: bool = False) -> Tensor:
+    if grouped:
+        grad = grad.unflatten(-3, [operand.size(-3), -1]).sum([-3])
+    return aten._grad_sum_to_size(grad, operand.size()).to(operand.dtype)
+
+
+def _attended_type(*operands: Value) -> Type:
+    ranks = [value.type.rank for value in operands[:3]]
+    rank = None if None in ranks else max(filter(None, ranks))
+    return tensor(operands[0].type.dtype, of_rank(rank))
+
+
+@rule(
     f"aten::scaled_dot_product_attention({_INPUTS}, Tensor? attn_mask=None, {_MODE}, *, {_SCALE}, "
     "bool enable_gqa=False) -> Tensor",
-    typing=same_dtype,
+    typing=_attended_type,
     random=True,
     samples="T(2, 3, 4), T(2, 5, 4), T(2, 5, 2); T(3, 4), T(5, 4), T(5, 2), T(3, 5), scale=0.3;"
     "T(2, 3, 4), T(2, 5, 4), T(2, 5, 2), None, 0.0, True;"
     "T(2, 4), T(2, 4), T(2, 3), L([[True, False], [False, False]]);"
-    "T(1, 4, 3, 2), T(1, 2, 3, 2), T(1, 2, 3, 3), enable_gqa=True",
+    "T(1, 4, 3, 2), T(1, 2, 3, 2), T(1, 2, 3, 3), enable_gqa=True;"
+    f"{_HEADS}, T(2, 1, 5); T(3, 4), T(2, 5, 4), T(3, 1, 5, 2); H(2, 4), H(3, 4), H(3, 4);"
+    f"{_HEADS}, None, 0.5",
 )
-def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Tensor:
-    return _attend(query, key, value, mask, *options)[0]
+def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Rule:
+    dropout_p, is_causal, scale, grouped = options
+    if dropout_p != 0:
+        raise NotImplementedError("its dropout mask is not at hand")
+
+    def backward(grad: Tensor) -> Any:
+        keys, values = _for_all_heads(query, key, value, grouped)
+        weights = _weights(_scores(query, keys, mask, is_causal, scale), mask)
+        to_weights = _fitted(widened(grad) @ widened(values).mT, weights)
+        to_scores = aten._softmax_backward_data(to_weights, weights, -1, weights.dtype)
+        return (
+            _fitted(_scaled(to_scores @ widened(keys), query, scale), query),
+            _fitted(to_scores.mT @ _scaled(query, query, scale), key, grouped),
+            _fitted(weights.mT @ widened(grad), value, grouped),
+            _fitted(to_scores, mask) if wants(mask) and mask.is_floating_point() else None,
+        )
+
+    return original(), backward
+
+
+@attention.decomposition
+def spelled_out(*operands: Any) -> Tensor:
+    return _attend(*operands)[0]
+
+
+def _whole_unless_dropping(*operands: Any) -> Tensor:
+    if operands[4] != 0:
+        return spelled_out(*operands)
+    return aten.scaled_dot_product_attention(
+        *operands[:4], 0.0, operands[5], scale=operands[6], enable_gqa=operands[7]
+    )
+
+
+@attention.fold
+def with_its_dropout_apart(out: Builder, *operands: Value) -> Any:
+    """Backward cannot draw the mask again, so the op stays whole only where it has none."""
+    if constant(operands[4]) == 0:
+        return None
+    return Interpreter(out).call(_whole_unless_dropping, operands)
 
 
 @decomposition(
@@ -98,7 +164,7 @@ def flash_attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) ->
     bias = None if mask is None else mask.detach()
     scores = _scores(query, _for_each_head(key, query), bias, is_causal, scale)
     totals = scores.detach().logsumexp([-1])
-    result = _mixed(_weights(scores, mask, 0.0), _for_each_head(value, query))
+    result = _mixed(_weights(scores, mask), _for_each_head(value, query))
     return result, totals.masked_fill(totals == -math.inf, 0)
 
 
@@ -142,7 +208,8 @@ def multi_head(query: Tensor, key: Tensor, value: Tensor, _: int, heads: int, *r
     "int? mask_type=None) -> Tensor",
     inference_only=True,
     samples="; ".join(
-        f"T(2, 3, 4), {_PROJECTION_SAMPLE}, {flag}, {flag}, 0.1, *T(4, 4), T(5, 4), T(5), T(4, 5), T(4)"
+        f"T(2, 3, 4), {_PROJECTION_SAMPLE}, {flag}, {flag}, 0.1, "
+        "*T(4, 4), T(5, 4), T(5), T(4, 5), T(4)"
         for flag in (False, True)
     ),
 )

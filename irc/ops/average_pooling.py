@@ -72,7 +72,7 @@ def _gradient_type(grad: Value, self: Value, *_: Value) -> Type:
     return tensor(grad.type.dtype, self.type.shape or of_rank(grad.type.rank))
 
 
-_TRANSPOSE: dict[str, Any] = dict(typing=_gradient_type, fixed=("self",), linear=True)
+_TRANSPOSE: dict[str, Any] = {"typing": _gradient_type, "fixed": ("self",), "linear": True}
 
 
 def _declare_sliding(count: int) -> None:

@@ -23,19 +23,21 @@ from irc.ops.normalization import (
     standardized_by,
     statistics_type,
     through_standardizing,
+    with_names,
 )
 from irc.ops.reductions import widened
-from irc.ops.registry import decomposition, rule
-from irc.script import Rule, Tensor, aten, original, wants
+from irc.ops.registry import declare, decomposition, rule
+from irc.script import Rule, Tensor, aten, internal, original, wants
 
 _OPERANDS = f"Tensor input, {AFFINE}"
 _RUNNING = "Tensor running_mean, Tensor running_var"
 _OPTIONAL = "Tensor? running_mean, Tensor? running_var"
 _WRITTEN = "Tensor(a!) running_mean, Tensor(b!) running_var"
 _RATES = "float momentum, float eps"
+_FIVE = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
 _STATISTICS = ("running_mean", "running_var")
-_PURE: dict[str, Any] = dict(results=1, fixed=_STATISTICS, uniform=True)
-_WRITING: dict[str, Any] = dict(results=1, fixed=_STATISTICS, writes=(3, 4))
+_PURE: dict[str, Any] = {"results": 1, "fixed": _STATISTICS, "uniform": True}
+_WRITING: dict[str, Any] = {"results": 1, "fixed": _STATISTICS, "writes": (3, 4)}
 _SAMPLE = "T(3, 2, 2), T(2), T(2), T(2), T(2, low=1)"
 
 
@@ -53,7 +55,7 @@ def _column(statistic: Tensor) -> Tensor:
 
 
 def _results(unit: Tensor, mean: Tensor, rstd: Tensor, input: Tensor, *parameters: Tensor) -> Any:
-    result = affine(unit, *parameters, [input.size(1), 1]).reshape(input.size())
+    result = affine(unit, parameters[0], parameters[1], [input.size(1), 1]).reshape(input.size())
     return in_dtypes((result, mean.flatten(), rstd.flatten()), input, *parameters)
 
 
@@ -72,6 +74,9 @@ def _pullback(input: Tensor, weight: Tensor, mask: Any, running: Any, *options: 
     held = (None, None) if training else running
 
     def backward(grad: Tensor) -> Any:
+        if grad.numel() == 0:  # The fused op would divide by zero, which ends the process.
+            zeros = results[1].new_zeros([grad.size(1)])
+            return grad, zeros, zeros
         return aten.native_batch_norm_backward(
             grad, input, weight, *held, *results[1:3], training, eps, mask
         )
@@ -97,19 +102,23 @@ def by_running_statistics(input: Tensor, weight: Tensor, bias: Tensor, *rest: An
     return _results(unit, unit.new_zeros([0]), unit.new_zeros([0]), input, weight, bias)
 
 
-@rule(
-    f"aten::_native_batch_norm_legit_functional({_OPERANDS}, {_RUNNING}, bool training, {_RATES})"
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    typing=lambda input, *rest: (*_types(input), same(rest[2]), same(rest[3])),
-    samples=f"{_SAMPLE}, True, 0.3, 0.01; {_SAMPLE}, False, 0.3, 0.01",
-    **_PURE,
-)
-def tracking(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Rule:
+def _tracking_types(input: Value, *rest: Value) -> tuple[Type, ...]:
+    return *_types(input), same(rest[2]), same(rest[3])
+
+
+def tracking_rule(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Rule:
     mask = [wants(input), wants(weight), wants(bias)]
     return _pullback(input, weight, mask, rest[:2], rest[2], rest[4])
 
 
-@tracking.decomposition
+@declare(
+    f"aten::_native_batch_norm_legit_functional({_OPERANDS}, {_RUNNING}, bool training, {_RATES})"
+    f" -> {_FIVE}",
+    rule=tracking_rule,
+    typing=_tracking_types,
+    samples=f"{_SAMPLE}, True, 0.3, 0.01; {_SAMPLE}, False, 0.3, 0.01",
+    **_PURE,
+).decomposition
 def with_new_statistics(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Any:
     running_mean, running_var, training, momentum, eps = rest
     if not training:
@@ -121,6 +130,20 @@ def with_new_statistics(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any)
     return *results[:3], new_mean.to(running_mean.dtype), new_var.to(running_var.dtype)
 
 
+@declare(
+    f"irc::batch_norm({_OPERANDS}, {_RUNNING}, bool training, {_RATES}) -> {_FIVE}",
+    rule=tracking_rule,
+    typing=_tracking_types,
+    **_PURE,
+).decomposition
+def tracking_unless_empty(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Any:
+    """PyTorch's pure op fails on an empty batch. This one keeps the test from the derivative."""
+    if input.numel() == 0:
+        unused = rest[0].new_zeros([0])
+        return input.clone(), unused, unused, rest[0].clone(), rest[1].clone()
+    return aten._native_batch_norm_legit_functional(input, weight, bias, *rest)
+
+
 def _normalize(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Any:
     """`native_batch_norm`, with its writes spelled out."""
     running_mean, running_var, training, momentum, eps = rest
@@ -129,15 +152,17 @@ def _normalize(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Any:
     if running_mean is None or running_var is None:
         if not training:
             raise RuntimeError("running_mean must be given in evaluation mode")
-        return aten._native_batch_norm_legit(input, weight, bias, True, momentum, eps)
+        if input.numel() == 0:
+            return input.clone(), input.new_zeros([0]), input.new_zeros([0])
+        return with_names(aten._native_batch_norm_legit(input, weight, bias, True, momentum, eps))
+    operands = input, weight, bias, running_mean, running_var
     if not training:
-        return aten._native_batch_norm_legit_no_training(input, weight, bias, *rest[:2], *rest[3:])
-    results = aten._native_batch_norm_legit_functional(
-        input, weight, bias, *rest[:2], True, *rest[3:]
-    )
-    running_mean.copy_(results[3].detach())
-    running_var.copy_(results[4].detach())
-    return results[:3]
+        return with_names(aten._native_batch_norm_legit_no_training(*operands, momentum, eps))
+    results = internal.batch_norm(*operands, True, momentum, eps)
+    new_mean, new_var = results[3:]
+    running_mean.copy_(new_mean.detach())
+    running_var.copy_(new_var.detach())
+    return with_names(results)
 
 
 for _name, _statistics in (
@@ -173,8 +198,8 @@ def by_batch_statistics(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any)
     f"bool[3] output_mask) -> {THREE}",
     typing=lambda grad, input, *_: gradient_types(input, of_rank(1)),
     fixed=(*_STATISTICS, "save_mean", "save_invstd"),
-    samples="T(3, 1), V([[0], [3], [3]]), T(1), None, None, V([2]), V([0.5]), True, 2.0, [True] * 3;"
-    "T(3, 2), T(3, 2), T(2), T(2), T(2, low=1), T(0), T(0), False, 0.1, [True] * 3",
+    samples="T(3, 1), V([[0], [3], [3]]), T(1), None, None, V([2]), V([0.5]), True, 2.0,"
+    "[True] * 3; T(3, 2), T(3, 2), T(2), T(2), T(2, low=1), T(0), T(0), False, 0.1, [True] * 3",
 )
 def batch_gradients(grad: Tensor, input: Tensor, weight: Tensor, *saved: Any) -> Any:
     running_mean, running_var, mean, rstd, train, eps, _ = saved
@@ -197,12 +222,12 @@ def batch_gradients(grad: Tensor, input: Tensor, weight: Tensor, *saved: Any) ->
     " -> Tensor",
     samples=f"{_SAMPLE}, True, 0.3, 0.01, True; {_SAMPLE}, False, 0.3, 0.01, True;"
     "T(3, 2), None, None, None, None, True, 0.1, 1e-5, True;"
-    "T(0, 2), T(2), T(2), T(2), T(2, low=1), True, 0.1, 1e-5, True",
+    "T(0, 2), T(2), T(2), T(2), T(2, low=1), True, 0.1, 1e-5, True;"
+    "T(0, 2), T(2), T(2), T(2), T(2, low=1), False, 0.1, 1e-5, True;"
+    "T(2, 2, 0), T(2), None, None, None, True, 0.1, 1e-5, True",
     **_WRITING,
 )
 def batch_norm(input: Tensor, *rest: Any) -> Tensor:
-    if input.numel() == 0:  # The native ops fail on it, and their backward divides by zero.
-        return input.clone()
     return _normalize(input, *rest[:7])[0]
 
 
@@ -214,6 +239,17 @@ def batch_norm(input: Tensor, *rest: Any) -> Tensor:
 )
 def with_update(input: Tensor, *rest: Any) -> Any:
     return *_normalize(input, *rest[:4], True, *rest[4:]), input.new_zeros([0], dtype=DType.Byte)
+
+
+@decomposition(
+    f"aten::_batch_norm_no_update({_OPERANDS}, {_OPTIONAL}, {_RATES})"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    results=1,
+    fixed=_STATISTICS,
+    samples=f"{_SAMPLE}, 0.3, 0.01",
+)
+def without_update(input: Tensor, *rest: Any) -> Any:
+    return *_normalize(input, *rest[:4], False, *rest[4:]), input.new_zeros([0], dtype=DType.Byte)
 
 
 def _for_each_instance(self: Tensor, batch: int) -> Tensor:

@@ -56,7 +56,7 @@ _SAMPLES = (
     "F(1, 1, 3, 4, 3), F(2, 1, 2, 2, 1), F(2), [2], [0], [1], False, [0], 1",
     "T(0, 2, 4), T(3, 2, 2), T(3), [1], [0], [1], False, [0], 1",
 )
-_PLAIN: dict[str, Any] = dict(rule=convolution_rule, typing=_convolved_type, uniform=True)
+_PLAIN: dict[str, Any] = {"rule": convolution_rule, "typing": _convolved_type, "uniform": True}
 
 declare(
     f"aten::convolution({_OPERANDS}, {_GEOMETRY}) -> Tensor", samples="; ".join(_SAMPLES), **_PLAIN

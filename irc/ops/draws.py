@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
+from irc.ir.op import Script
 from irc.ir.types import Type, tensor
 from irc.ops.creation import LIKE_OPTIONS, OPTIONS, like
 from irc.ops.inference import dtype_from, same, same_rank, shape_from, shape_of
-from irc.ops.registry import declare, decomposition
+from irc.ops.registry import Declaration, declare, decomposition
 from irc.ops.windows import operator
 from irc.script import Scalar, Tensor, aten, is_tensor
 
-_DRAW: dict[str, Any] = dict(random=True, differentiable=False)
+_DRAW: dict[str, Any] = {"random": True, "differentiable": False}
 _GENERATOR = "Generator? generator=None"
 _INTEGERS = OPTIONS.replace("dtype=None", "dtype=long")
 
@@ -125,7 +127,7 @@ def _unit(self: Tensor) -> Tensor:
     return aten.rand_like(self, dtype=DType.Double)
 
 
-def _refills(name: str, parameters: str, samples: str) -> Any:
+def _refills(name: str, parameters: str, samples: str) -> Callable[[Script], Declaration]:
     """Declare an op that gives a tensor like `self`. Its in-place form follows from that."""
     return decomposition(
         f"aten::{name}(Tensor self, {parameters}*, {_GENERATOR}) -> Tensor",

@@ -66,7 +66,8 @@ def _declare(name: str, drop: Any) -> None:
         sharing=Sharing.MAYBE,
         returns_self=_is_off,
         layout=Layout.FOLLOWS,
-        samples="T(2, 3, 2), 0.5, False; T(2, 3), 0.0, True; T(2, 3), 1.0, True; T(2, 3), 0.5, True",
+        samples="T(2, 3, 2), 0.5, False; T(2, 3), 0.0, True; T(2, 3), 1.0, True; "
+        "T(2, 3), 0.5, True",
     )
     def dropout(input: Tensor, p: float, train: bool) -> Tensor:
         if p < 0 or p > 1:
@@ -89,7 +90,8 @@ def _self_normalizing(input: Tensor, kept: Tensor, p: float) -> Tensor:
 
 
 def _elements(input: Tensor, p: float) -> Tensor:
-    return aten.native_dropout(input, p, True)[0]
+    thinned, mask = aten.native_dropout(input, p, True)  # The text takes these names.
+    return thinned
 
 
 def _channels(input: Tensor, p: float) -> Tensor:

@@ -96,7 +96,7 @@ def _declare_sampler(count: int) -> None:
     fused, image, points = operator(f"{name}_backward"), [2, 2, 3, 4, 2][: count + 2], [2] * count
     operands = f"T(*{image}), T(2, *{points}, {count})"
     modes = [f"{m}, {p}, {(m + p) % 2 == 0}" for m in range(5 - count) for p in range(3)]
-    corners = f"T(1, *{image[1:]}), V([-1, 0, 1, 0.5, 0, -3] * {count}).reshape(1, 6, *{[1] * (count - 1)}, {count})"
+    edges = f"V([-1, 0, 1, 0.5, 0, -3] * {count}).reshape({[1] * count + [6, count]})"
 
     @rule(
         f"aten::{name}(Tensor input, Tensor grid, {_MODES}) -> Tensor",
@@ -104,7 +104,7 @@ def _declare_sampler(count: int) -> None:
         uniform=True,
         samples="; ".join(
             [f"{operands}, {each}" for each in modes]
-            + [f"{corners}, 0, {padding}, True" for padding in range(3)]
+            + [f"T(1, *{image[1:]}), {edges}, 0, {padding}, True" for padding in range(3)]
         ),
     )
     def sampler(input: Tensor, grid: Tensor, *modes: Any) -> Rule:
@@ -145,7 +145,8 @@ _declare_sampler(3)
 @decomposition(
     f"aten::grid_sampler(Tensor input, Tensor grid, {_MODES}) -> Tensor",
     typing=same_rank,
-    samples="T(1, 2, 3, 4), T(1, 2, 2, 2), 0, 0, False; T(1, 1, 2, 3, 2), T(1, 1, 2, 2, 3), 0, 1, True",
+    samples="T(1, 2, 3, 4), T(1, 2, 2, 2), 0, 0, False;"
+    "T(1, 1, 2, 3, 2), T(1, 1, 2, 2, 3), 0, 1, True",
 )
 def grid_sampler(input: Tensor, grid: Tensor, *modes: Any) -> Tensor:
     if input.dim() == 4:

@@ -9,7 +9,7 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.inference import of_rank, same_rank
-from irc.ops.registry import decomposition, rule
+from irc.ops.registry import Declaration, decomposition, rule
 from irc.ops.windows import (
     adaptive_bounds,
     counting,
@@ -95,7 +95,7 @@ def _fractional(self: Tensor, count: int, pool: Any, *options: Any) -> tuple[Ten
     )
 
 
-def _declare_pool(name: str, count: int, parameters: str, passed: int, **facts: Any) -> Any:
+def _declare_pool(name: str, count: int, parameters: str, passed: int, **facts: Any) -> Declaration:
     """An op that gives values and indices. Its fused gradient takes the first `passed` options."""
     fused = operator(f"{name}_backward")
     options = "".join(f"{part.partition('=')[0]}, " for part in parameters.split(", ")[:passed])
@@ -103,7 +103,8 @@ def _declare_pool(name: str, count: int, parameters: str, passed: int, **facts: 
     given = {0: "", 2: "2, 2, ", 5: "2, 2, 0, 1, False, "}[passed]
 
     @decomposition(
-        f"aten::{name}_backward(Tensor grad_output, Tensor self, {options}Tensor indices) -> Tensor",
+        f"aten::{name}_backward(Tensor grad_output, Tensor self, {options}Tensor indices)"
+        " -> Tensor",
         typing=lambda grad, self, *_: tensor(
             grad.type.dtype, self.type.shape or of_rank(grad.type.rank)
         ),
@@ -145,13 +146,14 @@ def _declare_values_only(count: int) -> None:
         samples=f"T(2, {', '.join('543'[:count])}), 2, 1",
     )
     def values_only(self: Tensor, *options: Any) -> Tensor:
-        return with_indices(self, *options)[0]
+        maxima, indices = with_indices(self, *options)  # The text takes these names.
+        return maxima
 
 
 def _declare_pools(count: int) -> None:
     name, ints = f"max_pool{count}d_with_indices", f"int[{count}]"
     sliding, image = operator(name), ", ".join("565"[:count])
-    ties = f"V([[1.0, 1.0, -inf, -inf, nan, nan]] * 4).reshape({'1, 2, 2' if count > 2 else '1, 4'}, 6)"
+    ties = f"V([[1, 1, -inf, -inf, nan, nan]] * 4).reshape({[1, -1, 2][:count] + [6]})"
 
     @_declare_pool(
         name,

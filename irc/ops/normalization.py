@@ -31,6 +31,12 @@ def statistics_dtype(input: Tensor, weight: Tensor, bias: Tensor) -> int:
     return int(input.dtype if bias is None else bias.dtype)
 
 
+def with_names(results: Any) -> Any:
+    """Values in the emitted text are named after the variables that hold them."""
+    normalized, mean, rstd = results[:3]
+    return normalized, mean, rstd
+
+
 def moments(input: Tensor, dims: list[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the deviations from it, and the biased variance."""
     mean = input.mean(dims, True)
@@ -79,7 +85,7 @@ def gradient_types(input: Value, parameter: Shape | None) -> tuple[Type, ...]:
     samples="T(2, 3), [3], T(3), T(3); T(2, 3), [2, 3]",
 )
 def layer_norm(input: Tensor, shape: Any, weight: Tensor, bias: Tensor, eps: float, _: bool) -> Any:
-    return aten.native_layer_norm(input, shape, weight, bias, eps)[0]
+    return with_names(aten.native_layer_norm(input, shape, weight, bias, eps))[0]
 
 
 def _layer_types(input: Value, normalized_shape: Value, *_: Value) -> tuple[Type, ...]:
@@ -159,7 +165,8 @@ def layer_gradients(grad: Tensor, input: Tensor, shape: Any, *saved: Any) -> Any
 def group_norm(input: Tensor, groups: int, weight: Tensor, bias: Tensor, *options: Any) -> Tensor:
     sizes = input.size()
     layout = sizes[0], sizes[1], math.prod(sizes[2:]), groups
-    return aten.native_group_norm(input.contiguous(), weight, bias, *layout, options[0])[0]
+    results = aten.native_group_norm(input.contiguous(), weight, bias, *layout, options[0])
+    return with_names(results)[0]
 
 
 _GROUPS = "SymInt N, SymInt C, SymInt HxW, int group"
@@ -279,3 +286,13 @@ def norm_except_dim(v: Tensor, power: int, dim: int) -> Tensor:
 )
 def weight_norm(v: Tensor, g: Tensor, dim: int) -> Tensor:
     return v * (g / aten.norm_except_dim(v, 2, dim))
+
+
+@decomposition(
+    "aten::_weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)",
+    results=1,
+    samples="T(2, 3, 2), T(2, 1, 1); T(2, 3), T(1, 3), 1",
+)
+def weight_and_norms(v: Tensor, g: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    norms = aten.norm_except_dim(widened(v), 2, dim)
+    return (v * (g / norms)).to(v.dtype), norms.detach()

@@ -50,7 +50,7 @@ def _windows(
     """A view of shape (batch, channels, *places, *taps)."""
     if any(padding):
         sizes = input.shape[2:]
-        padded = np.zeros(
+        padded: Array = np.zeros(
             (*input.shape[:2], *(size + 2 * pad for size, pad in zip(sizes, padding))), input.dtype
         )
         padded[(..., *(slice(pad, pad + size) for size, pad in zip(sizes, padding)))] = input
@@ -88,7 +88,7 @@ def _spread(input: Array, weight: Array, groups: int, *geometry: list[int]) -> A
     sizes = [length + span - 1 + more for length, span, more in zip(reach, spans, extra)]
     if any(size < 2 * pad for size, pad in zip(sizes, padding)):
         raise ValueError("the padding is larger than the result")
-    result = np.zeros((batch, channels, *sizes), columns.dtype)
+    result: Array = np.zeros((batch, channels, *sizes), columns.dtype)
     for tap in np.ndindex(*taps):
         where = (
             slice(at * gap, at * gap + length, step)
