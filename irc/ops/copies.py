@@ -286,6 +286,13 @@ _cast_with(
 _cast_with(f"to.prim_dtype({_SELF}, int? dtype=None, {_FLAGS})", _of_dtype, _cast_type, "T(3), 6")
 
 
+def _on_the_cpu() -> Any:
+    return aten.device("cpu"), None, False
+
+
+_cast_with(f"cpu({_SELF})", _on_the_cpu, same, "T(3)")
+
+
 @decomposition(
     f"aten::_to_copy(Tensor self, *, {OPTIONS}, bool non_blocking=False, {_FORMAT}) -> Tensor",
     typing=_cast_type,
