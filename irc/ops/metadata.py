@@ -88,7 +88,14 @@ def known_result_type(out: Builder, *operands: Value) -> Value | None:
 
 
 plain("aten::promote_types(ScalarType type1, ScalarType type2) -> ScalarType", "promote({0}, {1})")
-plain("prim::BroadcastSizes(int[] a, int[] b) -> int[]", "broadcast_sizes({0}, {1})")
+
+
+@plain("prim::BroadcastSizes(int[] a, int[] b) -> int[]", "broadcast_sizes({0}, {1})").typing
+def broadcast_sizes_type(a: Value, b: Value) -> Type:
+    first, second = a.type.length, b.type.length
+    return types.list_of(types.INT, None if first is None or second is None else max(first, second))
+
+
 plain(
     "aten::_size_if_not_equal(int[] self_size, int[] other_size) -> int[]?",
     "None if {0} == {1} else {0}",
