@@ -43,6 +43,8 @@ def test_every_schema_is_one_of_pytorch():
 
     strangers = []
     for op in PUBLIC:
+        if op.name == "prim::tolist":  # Its schema says nothing: `(...) -> ...`.
+            continue
         theirs = []
         for schema in torch._C._jit_get_schemas_for_operator(op.name):
             try:
@@ -107,6 +109,13 @@ def test_values_on_numpy(op):
             assert_same(got, want, tolerance_for(want, args), f"{call.text} (generic={generic})")
 
 
+def _held_constant(op):
+    """PyTorch refuses to differentiate a loss by its weights. test_pointwise.py checks those."""
+    is_loss = "loss" in op.name or "entropy" in op.name
+    weights = {i for i, p in enumerate(op.schema.parameters) if is_loss and "weight" in p.name}
+    return op.fixed_at | weights
+
+
 class Reference:
     """Eager autograd on one call, with respect to each float tensor that is not `fixed`."""
 
@@ -115,7 +124,7 @@ class Reference:
         self.args = [
             tree_map(
                 lambda t, i=i: t.clone().requires_grad_(
-                    t.is_floating_point() and i not in call.op.fixed_at
+                    t.is_floating_point() and i not in _held_constant(call.op)
                 ),
                 arg,
             )

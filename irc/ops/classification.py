@@ -10,13 +10,12 @@ from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.inference import same
 from irc.ops.losses import EACH, MEAN, REDUCTION, SUM, reduced, with_reductions
-from irc.ops.pointwise import by_position
+from irc.ops.pointwise import by_position, scaled_unless
 from irc.ops.registry import decomposition, rule, unary
-from irc.script import Rule, Scalar, Tensor, aten, original
+from irc.script import Rule, Scalar, Tensor, aten, internal, original
 
 _LABELS = ("Tensor target", "Tensor? weight=None", REDUCTION, "SymInt ignore_index=-100")
 _REQUIRED = "Tensor target, Tensor? weight, int reduction, SymInt ignore_index"
-_UNLEARNED = ("target", "weight", "total_weight")
 
 _ROWS = with_reductions(
     "T(4, 3), L([0, 2, 1, 2]), T(3, low=1), {}, 1", "T(3), L(2), None, {}, -100"
@@ -65,7 +64,7 @@ def _negative_likelihood(name: str, samples: str, backward_samples: str) -> None
     forward = by_position(f"{name}_forward")
     fused = by_position(f"{name}_backward")
 
-    @decomposition(unary(name, *_LABELS), typing=_loss_type, fixed=_UNLEARNED, samples=samples)
+    @decomposition(unary(name, *_LABELS), typing=_loss_type, fixed=("target",), samples=samples)
     def loss(*operands: Any) -> Tensor:
         return forward(*operands)[0]
 
@@ -74,14 +73,14 @@ def _negative_likelihood(name: str, samples: str, backward_samples: str) -> None
         typing=lambda self, *rest: (_loss_type(self, *rest), tensor(self.type.dtype, ())),
         decomposition=_picked,
         results=1,
-        fixed=_UNLEARNED,
+        fixed=("target",),
         samples=samples,
     )
     def with_total_weight(*operands: Any) -> Rule:
         results = original()
 
-        def backward(grad: Tensor) -> Tensor:
-            return fused(grad, *operands, results[1])
+        def backward(grad: Tensor) -> Any:
+            return fused(grad, *operands, results[1]), None, _by_weight(grad, *operands, *results)
 
         return results, backward
 
@@ -89,7 +88,7 @@ def _negative_likelihood(name: str, samples: str, backward_samples: str) -> None
         f"aten::{name}_backward(Tensor grad_output, Tensor self, {_REQUIRED}, Tensor total_weight)"
         " -> Tensor",
         typing=lambda grad, self, *_: same(self),
-        fixed=("self", *_UNLEARNED),
+        fixed=("self", "target", "total_weight"),
         samples=backward_samples,
     )(_placed)
 
@@ -106,6 +105,34 @@ def _picked(
     return losses.sum() / total_weight if reduction == MEAN else losses.sum(), total_weight
 
 
+def _per_label(grad: Tensor, weights: Tensor, reduction: int, total_weight: Tensor) -> Tensor:
+    """The gradient of each label's weighted loss."""
+    if reduction == MEAN:
+        return grad / internal.overwrite(weights.sum(), total_weight)
+    return grad.reshape(weights.size()) if reduction == EACH else grad
+
+
+def _by_weight(
+    grad: Tensor,
+    self: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    loss: Tensor,
+    total_weight: Tensor,
+) -> Tensor | None:
+    """PyTorch refuses this gradient."""
+    if weight is None:
+        return None
+    counts, index, weights = _labels(self, target, weight, ignore_index)
+    slopes = -self.gather(_class_dim(self), index)
+    if reduction == MEAN:
+        slopes = slopes - loss
+    shares = scaled_unless(~counts, _per_label(grad, weights, reduction, total_weight), slopes)
+    return grad.new_zeros(weight.size()).scatter_add(0, index.flatten(), shares.flatten())
+
+
 def _placed(
     grad: Tensor,
     self: Tensor,
@@ -116,11 +143,7 @@ def _placed(
     total_weight: Tensor,
 ) -> Tensor:
     counts, index, weights = _labels(self, target, weight, ignore_index)
-    if reduction == EACH:
-        grad = grad.reshape(index.size())
-    elif reduction == MEAN:
-        grad = grad / total_weight
-    shares = aten.where(counts, -grad * weights, 0)
+    shares = aten.where(counts, -_per_label(grad, weights, reduction, total_weight) * weights, 0)
     return self.new_zeros(self.size()).scatter(_class_dim(self), index, shares)
 
 
@@ -131,7 +154,7 @@ _negative_likelihood("nll_loss2d", _IMAGES, "T(), T(2, 3, 1, 2), I(2, 1, 2), T(3
 
 
 @decomposition(
-    unary("nll_loss_nd", *_LABELS), typing=_loss_type, fixed=_UNLEARNED, samples=_ANY_RANK
+    unary("nll_loss_nd", *_LABELS), typing=_loss_type, fixed=("target",), samples=_ANY_RANK
 )
 def nll_loss_nd(
     self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
@@ -154,7 +177,6 @@ def nll_loss_nd(
         if target.type.dtype in (DType.Long, self.type.dtype)
         else tensor()
     ),
-    fixed=("weight",),
     samples=f"{_ANY_RANK}; T(3), T(3); T(3), L(1), T(3, low=1), 1, -100, 0.2; "
     + with_reductions(
         "T(2, 3, 2), T(2, 3, 2), T(3), {}, -100, 0.2",
@@ -215,7 +237,7 @@ def _classes(rows: Tensor) -> Tensor:
         "Tensor? weight=None",
         REDUCTION,
     ),
-    fixed=_UNLEARNED,
+    fixed=("target",),
     samples=with_reductions("T(4, 3), I(4), 2, 0.5, T(3), {}")
     + "; T(3), L([1]), 1, 1, None, 0; T(3), L(1), 1, 1, None, 0; T(), L(0); V([0.0, 1.0]), L(1)",
 )
@@ -235,7 +257,7 @@ def multi_margin_loss(
 
 @decomposition(
     unary("multilabel_margin_loss", "Tensor target", REDUCTION),
-    fixed=_UNLEARNED,
+    fixed=("target",),
     samples=with_reductions("T(2, 4), L([[3, 0, -1, 1], [2, 2, 0, -1]]), {}")
     + "; T(3), L([1, -1, 0]), 0; T(), L(0), 0; V([0.0, 1.0]), L([1, -1])",
 )

@@ -35,23 +35,23 @@ def with_reductions(*samples: str) -> str:
     return "; ".join(text.format(code) for text in samples for code in (EACH, MEAN, SUM))
 
 
-def _loss_type(position: int) -> Callable[..., Type]:
-    """Typing for a loss on the elements of two tensors, whose reduction is at `position`."""
+def _loss_type(position: int, follows: int | None = None) -> Callable[..., Type]:
+    """Typing for a loss on the elements of two tensors, whose reduction is at `position`. Their
+    dtypes promote, unless the loss `follows` that of one."""
 
     def typing(*operands: Value) -> Type:
-        code, dtype = constant(operands[position]), common_dtype(operands[:2])
+        code, first = constant(operands[position]), operands[0].type.dtype
         shape = None if code is UNKNOWN else shape_of(operands[:2]) if code == EACH else ()
-        return tensor(dtype if dtype and dtype.is_float else None, shape)
+        if follows is not None:
+            return tensor(operands[follows].type.dtype, shape)
+        return tensor(common_dtype(operands[:2]) if first and first.is_float else None, shape)
 
     return typing
 
 
 # Regression
 
-_PAIRS = (
-    with_reductions("T(2, 3), T(2, 3), {}")
-    + "; T(3), T(2, 1), 2; F(3), T(3); T(), T(); V([]), V([])"
-)
+_PAIRS = with_reductions("T(2, 3), T(2, 3), {}") + "; T(3), T(2, 1), 2; T(), T(); V([]), V([])"
 
 
 @decomposition(unary("l1_loss", "Tensor target", REDUCTION), typing=_loss_type(2), samples=_PAIRS)
@@ -59,11 +59,15 @@ def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     return reduced((self - target).abs(), reduction)
 
 
-def _fitted(grad: Tensor, operand: Tensor) -> Tensor:
+def _fitted(grad: Tensor, operand: Tensor | None) -> Tensor | None:
+    if operand is None:
+        return None
     return aten._grad_sum_to_size(grad, operand.size()).to(operand.dtype)
 
 
-def _of_difference(name: str, slope: Script, *width: str) -> Callable[[Script], Declaration]:
+def _of_difference(
+    name: str, slope: Script, *width: str, promotes: bool = True
+) -> Callable[[Script], Declaration]:
     """Declare an even function of `self - target`, given by the decorated script, and its fused
     backward op. Both scripts take the difference, and then the `width` if there is one."""
     fused = by_position(f"{name}_backward")
@@ -91,14 +95,17 @@ def _of_difference(name: str, slope: Script, *width: str) -> Callable[[Script], 
 
     def declared(loss: Script) -> Declaration:
         def definition(self: Tensor, target: Tensor, reduction: int, *rest: Any) -> Tensor:
-            return reduced(loss(self - target, *rest), reduction)
+            losses = loss(self - target, *rest)
+            return reduced(losses if promotes else losses.to(self.dtype), reduction)
 
         return declare(
             unary(name, "Tensor target", REDUCTION, *(f"{each}=1.0" for each in width)),
             rule=pull,
             decomposition=definition,
-            typing=_loss_type(2),
-            samples=_PAIRS + "; V([-2.0, -0.5, 0.0, 0.25, 0.5]), V(0.0), 2, 0.5" * len(width),
+            typing=_loss_type(2, None if promotes else 0),
+            samples=_PAIRS
+            + "; F(3), T(3)" * promotes
+            + "; V([-2.0, -0.5, 0.0, 0.25, 0.5]), V(0.0), 2, 0.5" * len(width),
         )
 
     return declared
@@ -117,7 +124,7 @@ def _huber_slope(difference: Tensor, delta: float) -> Tensor:
     return aten.hardtanh(difference, -delta, delta)
 
 
-@_of_difference("huber_loss", _huber_slope, "float delta")
+@_of_difference("huber_loss", _huber_slope, "float delta", promotes=False)
 def huber_loss(difference: Tensor, delta: float) -> Tensor:
     distance = difference.abs()
     return aten.where(distance < delta, distance * 0.5 * distance, (distance - delta / 2) * delta)
@@ -147,15 +154,16 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
 @rule(
     unary("binary_cross_entropy", "Tensor target", "Tensor? weight=None", REDUCTION),
     typing=_loss_type(3),
-    fixed=("weight",),
     samples=with_reductions(f"{_UNIT}, {_UNIT}, T(3), {{}}")
     + f"; {_UNIT}, {_UNIT}; V([0.0, 0.0, 1.0, 1.0]), V([0.0, 1.0, 0.0, 1.0])",
 )
 def binary_cross_entropy(self: Tensor, target: Tensor, weight: Any, reduction: int) -> Rule:
-    def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(grad: Tensor) -> Any:
+        each = _spread(grad, self.numel(), reduction)
         return (
             aten.binary_cross_entropy_backward(grad, self, target, weight, reduction),
-            _weighted(_spread(grad, self.numel(), reduction) * -self.logit(), weight),
+            _weighted(each * -self.logit(), weight),
+            _fitted(each * aten.binary_cross_entropy(self, target, None, EACH), weight),
         )
 
     return original(), backward
@@ -171,7 +179,6 @@ def surprise(self: Tensor, target: Tensor, weight: Any, reduction: int) -> Tenso
     "aten::binary_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, "
     f"Tensor? weight=None, {REDUCTION}) -> Tensor",
     typing=lambda grad, self, *_: same(self),
-    fixed=("weight",),
     samples=f"T(), {_UNIT}, {_UNIT}; T(2, 3), {_UNIT}, {_UNIT}, T(3), 0",
 )
 def binary_cross_entropy_backward(
@@ -181,7 +188,7 @@ def binary_cross_entropy_backward(
     return _weighted(_spread(grad, self.numel(), reduction) * slope, weight)
 
 
-@decomposition(
+@rule(
     unary(
         "binary_cross_entropy_with_logits",
         "Tensor target",
@@ -189,18 +196,41 @@ def binary_cross_entropy_backward(
         "Tensor? pos_weight=None",
         REDUCTION,
     ),
-    typing=_loss_type(4),
-    fixed=("weight", "pos_weight"),
+    typing=_loss_type(4, follows=1),
     samples=with_reductions("T(2, 3), T(2, 3), T(3), T(3), {}")
-    + "; T(3), T(3), T(3); T(), T(), None, T(); V([-800.0, 0.0, 800.0]), V([1.0, 0.25, 0.0])",
+    + "; T(3), F(3), T(3); T(), T(), None, T(); V([-800.0, 0.0, 800.0]), V([1.0, 0.25, 0.0])",
 )
 def binary_cross_entropy_with_logits(
+    self: Tensor, target: Tensor, weight: Any, pos_weight: Any, reduction: int
+) -> Rule:
+    def backward(grad: Tensor) -> Any:
+        each = _spread(grad, self.numel(), reduction)
+        scaled, of_one = each if weight is None else each * weight, aten.log_sigmoid(self)
+        if pos_weight is None:
+            by_self, by_target = self.sigmoid() - target, -self
+        else:
+            ones = pos_weight * target
+            by_self = (ones + (1 - target)) * self.sigmoid() - ones
+            by_target = aten.log_sigmoid(-self) - pos_weight * of_one
+        plain = aten.binary_cross_entropy_with_logits(self, target, None, pos_weight, EACH)
+        return (
+            _fitted(scaled * by_self, self),
+            _fitted(scaled * by_target, target),
+            _fitted(each * plain, weight),
+            _fitted(scaled * -target * of_one, pos_weight),
+        )
+
+    return original(), backward
+
+
+@binary_cross_entropy_with_logits.decomposition
+def surprise_from_logits(
     self: Tensor, target: Tensor, weight: Any, pos_weight: Any, reduction: int
 ) -> Tensor:
     of_one = aten.log_sigmoid(self)
     if pos_weight is not None:
         of_one = _weighted(of_one, (pos_weight - 1) * target + 1)
-    return reduced(_weighted((1 - target) * self - of_one, weight), reduction)
+    return reduced(_weighted(((1 - target) * self - of_one).to(target.dtype), weight), reduction)
 
 
 @decomposition(
@@ -239,7 +269,7 @@ _MARGIN = "float margin"
 
 @decomposition(
     unary("soft_margin_loss", "Tensor target", REDUCTION),
-    typing=_loss_type(2),
+    typing=_loss_type(2, follows=0),
     fixed=("target",),
     samples=with_reductions("T(2, 3), T(2, 3), {}"),
 )

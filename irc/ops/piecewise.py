@@ -68,10 +68,10 @@ def masked_fill_as_where(self: Tensor, mask: Tensor, value: Scalar) -> Tensor:
     unary("heaviside", "Tensor values"),
     pointwise=True,
     typing=promotes(2),
-    samples="L([[-1], [0], [2]]), I(2); T(3), T(3)",
+    samples="L([[-1], [0], [2]]), I(2); B(3), B(3); T(3), T(3)",
 )
 def heaviside(self: Tensor, values: Tensor) -> Tensor:
-    return aten.where(self == 0, values, self.sign().relu())
+    return aten.where(self == 0, values, (self > 0).to(self.dtype))
 
 
 # The larger and the smaller

@@ -19,7 +19,7 @@ from irc.ops.pointwise import (
     number_first,
     scaled_unless,
 )
-from irc.ops.registry import decomposition, rule, unary
+from irc.ops.registry import declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original, wants
 
 _UNIT: dict[str, Any] = dict(
@@ -203,6 +203,11 @@ def as_zeta(n: int, self: Tensor) -> Tensor:
     for order in range(1, n + 1):
         factor *= -order
     return (aten.special_zeta(n + 1, self.to(DType.Double)) * factor).to(as_float(self).dtype)
+
+
+@declare("aten::polygamma_(Tensor(a!) self, int n) -> Tensor(a!)").functional
+def polygamma_in_place(self: Tensor, n: int) -> Tensor:
+    return aten.polygamma(n, self)
 
 
 alias("polygamma", "aten::special_polygamma(int n, Tensor self) -> Tensor", **_POLYGAMMA)

@@ -23,6 +23,8 @@ def pow_(self: Any, exponent: Any) -> Array:
     if not isinstance(exponent, np.ndarray):
         if exponent in (2, 3):  # Many times faster than the general function.
             return base * base if exponent == 2 else base * base * base
+        if exponent == -0.5:  # As in PyTorch, which differs from `pow` at -0.0 and -inf.
+            return 1 / np.sqrt(base)
     elif base.dtype.kind == "i":
         # NumPy refuses negative powers. They truncate to zero, but for those of 1 and -1.
         inverse = np.where(np.abs(base) == 1, base ** (power & 1), 0)
