@@ -16,7 +16,7 @@ from irc.ir.nodes import Graph
 from irc.passes.derive import Runs, derive, primals
 from irc.passes.dialects import DIALECTS as DIALECTS
 from irc.passes.emit import emit
-from irc.passes.prepare import flatten_outputs
+from irc.passes.outputs import flatten_outputs
 
 if TYPE_CHECKING:
     from irc.runtime.calling import Compiled

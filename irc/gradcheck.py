@@ -25,7 +25,8 @@ from irc.ir.limits import compiling
 from irc.ir.nodes import Graph, Literal, Node, Value, walk
 from irc.ir.rewrite import Rewriter
 from irc.ir.types import Type
-from irc.passes.prepare import Program, as_function, flatten_outputs
+from irc.passes.outputs import flatten_outputs
+from irc.passes.prepare import Program, as_function
 from irc.passes.requires_grad import varied
 from irc.passes.specialize import specialize
 from irc.runtime.calling import observed_type

@@ -9,7 +9,8 @@ from irc.errors import raise_first
 from irc.ir.nodes import Graph, Value
 from irc.passes import opaque
 from irc.passes.differentiate import Derivative, reverse
-from irc.passes.prepare import Program, flatten_outputs
+from irc.passes.outputs import flatten_outputs
+from irc.passes.prepare import Program
 from irc.passes.wrt import nothing_reached
 
 Runs = Sequence[Mapping[str, Any]] | Mapping[str, Any]  # Example inputs by name, for each run.

@@ -8,6 +8,7 @@ from irc.ir.deadcode import without_dead_code
 from irc.ir.nodes import Graph, Value
 from irc.passes.dialects import into_core, verify_core
 from irc.passes.guards import type_guards
+from irc.passes.interpreter_order import pin_loops
 from irc.passes.lower import lower
 from irc.passes.opaque import guard_unknown_ops
 from irc.passes.specialize import refold
@@ -21,4 +22,5 @@ def emit(graph: Graph, guarded: Sequence[Value], dialect: str = "aten") -> Graph
         verify_core(graph)
     else:
         graph = lower(guard_unknown_ops(graph))
+    graph = pin_loops(graph)
     return graph.replace(nodes=(*type_guards(guarded), *graph.nodes))

@@ -65,12 +65,17 @@ def _require_like(tensor: Tensor, size: list[int], dtype: int, message: str) -> 
 
 
 def contiguity_guards(out: Builder, inputs: Iterable[Value]) -> None:
-    for value in inputs:
-        message = (
-            f"the input '{value.name}' must be contiguous: that decides whether a write is seen "
-            "through a reshape"
-        )
-        _check(out, out.call("aten::is_contiguous", value), literal(True), message)
+    if inputs:
+        run_script(out, _require_contiguous, _tensors_of(out, list(inputs)))
+
+
+def _require_contiguous(tensors: list[Tensor], names: list[str]) -> None:
+    for tensor, name in zip(tensors, names):
+        if not tensor.is_contiguous():
+            raise ValueError(
+                f"the input '{name}' must be contiguous: that decides whether a write is seen "
+                "through a reshape"
+            )
 
 
 def overlap_guard(out: Builder, written: Sequence[Value], others: Sequence[Value]) -> None:

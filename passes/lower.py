@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irc.ir import types
+from irc.ir.builder import Builder
 from irc.ir.emitter import constant
 from irc.ir.nodes import NONE, Block, Graph, Literal, Node, Uninitialized, Value, Values, literal
 from irc.ir.op import IF, LOOP, TABLE, Op, View
@@ -25,7 +26,30 @@ def lower(graph: Graph, expands: Expands | None = None, tensors: bool = True) ->
     Views that it `expands` are decomposed."""
     if not any(_needs_lowering(op) for op in graph.ops):
         return graph
-    return _Lowering(_Plan(graph, tensors), expands or _is_notation).run(graph)
+    if any(op.writes for op in graph.ops):
+        graph = _apart_from_written(graph)
+    out = _Lowering(_Plan(graph, tensors), expands or _is_notation)
+    outputs = list(map(out.defined, out.inline(graph)))
+    return graph.replace(nodes=out.nodes, outputs=outputs)
+
+
+def _apart_from_written(graph: Graph) -> Graph:
+    """What is read after the final copies into the inputs must not share their memory."""
+    copies = [node for node in graph.nodes if node.op.writes]
+    sharing = Ownership(graph)
+    sharing.run(())
+    shared = sharing.reachable((n.inputs[0] for n in copies), lambda v: v.type.holds_tensor)
+    out = Builder()
+
+    def apart(value: Value) -> Value:
+        if value not in shared:
+            return value
+        return out.map_tensors(lambda t: out.call("aten::clone", t, NONE, name=t.name), value)
+
+    outputs = list(map(apart, graph.outputs))
+    copies = [node.with_inputs([node.inputs[0], apart(node.inputs[1])]) for node in copies]
+    nodes = [node for node in graph.nodes if not node.op.writes]
+    return graph.replace(nodes=[*nodes, *out.nodes, *copies], outputs=outputs)
 
 
 def _needs_lowering(op: Op) -> bool:
@@ -34,7 +58,7 @@ def _needs_lowering(op: Op) -> bool:
 
 def _is_notation(op: Op) -> bool:
     """Whether an op exists only for us, and its decomposition is how PyTorch says it."""
-    return op.name in ("irc::conform", "irc::assume") or op.name.startswith("^")
+    return op.name.startswith(("irc::conform", "irc::assume", "irc::batch_norm", "^"))
 
 
 class _Plan(Ownership):
@@ -115,31 +139,11 @@ class _Plan(Ownership):
         copied = any((block, index) in self.copied for block in node.blocks)
         return first if first is second and not copied else None
 
-    def sharing(self, written: Sequence[Value]) -> set[Value]:
-        """The values that may refer to the memory of these inputs."""
-        return self.reachable(written, lambda v: v.type.holds_tensor and v not in self.cloned)
-
 
 class _Lowering(Expander):
     def __init__(self, plan: _Plan, expands: Expands | None) -> None:
         super().__init__(False, expands)
         self.plan = plan
-
-    def run(self, graph: Graph, inputs: Sequence[Value] | None = None) -> Graph:
-        """What is read after the final copies into the inputs must not share their memory."""
-        copies = [node for node in graph.nodes if node.op.writes]
-        body = tuple(node for node in graph.nodes if not node.op.writes)
-        read = (*graph.outputs, *(node.inputs[1] for node in copies))
-        values = self.inline(Block((), body, read))
-        shared = self.plan.sharing([node.inputs[0] for node in copies]) if copies else set()
-        for i, old in enumerate(read):
-            if old in shared:
-                values[i] = self.map_tensors(self._clone, values[i])
-        outputs = [self._defined(value) for value in values[: len(graph.outputs)]]
-        for node, value in zip(copies, values[len(outputs) :]):
-            self.origin = node.origin
-            self._write_back(node.inputs[0], value)
-        return graph.replace(nodes=self.nodes, outputs=outputs)
 
     def _write_back(self, target: Value, value: Value) -> Values:
         kind = target.type.kind
@@ -168,6 +172,8 @@ class _Lowering(Expander):
             return self._lower_if(original, node)
         if node.op is LOOP:
             return self._lower_loop(original, node)
+        if node.kind == "irc::write_back":
+            return self._write_back(*node.inputs)
         if _is_notation(node.op):
             return self.rebuild(node)
         if node.kind == "irc::overwrite":
@@ -175,14 +181,15 @@ class _Lowering(Expander):
         if node.kind == "irc::put" and not self.plan.tensors:
             return (scatters.pure_put(self, node.inputs, self.expands),)
         copied = (original, 0) in self.plan.copied
-        if node.kind.startswith("irc::") or (original in self.plan.updates and not copied):
+        ours = node.kind.startswith("irc::") and not node.op.effect
+        if ours or (original in self.plan.updates and not copied):
             base = self._handed_on(node.inputs[0], (original, 0), node.outputs[0])
             self._write(node.op, base, node.inputs[1:])
             return (base,)
         if copied and not node.op.in_place:
             node = node.with_inputs([self._copy(node.inputs[0], node.outputs[0])])
         if any(isinstance(value, Uninitialized) for value in node.inputs):
-            node = node.with_inputs(map(self._defined, node.inputs))
+            node = node.with_inputs(map(self.defined, node.inputs))
         outputs = self.keep(node)
         return [self._clone(v) if v in self.plan.cloned else v for v in outputs]
 
@@ -196,7 +203,7 @@ class _Lowering(Expander):
     def _write(self, op: Op, base: Value, operands: Values) -> None:
         assert op.in_place
         if op.name != "irc::put":
-            self.apply(op.in_place, (base, *map(self._defined, operands)))
+            self.apply(op.in_place, (base, *map(self.defined, operands)))
             return
         value, accumulate, *path = operands
         view = follow(self, base, *path)
@@ -247,7 +254,7 @@ class _Lowering(Expander):
         return [self._handed_on(v, (block, i), takers[i]) for i, v in enumerate(values)]
 
     def _handed_on(self, value: Value, site: Site, taker: Value) -> Value:
-        return self._copy(value, taker) if site in self.plan.copied else self._defined(value)
+        return self._copy(value, taker) if site in self.plan.copied else self.defined(value)
 
     def _copy(self, value: Value, taker: Value) -> Value:
         kind = value.type.kind
@@ -264,7 +271,7 @@ class _Lowering(Expander):
         op = TABLE.resolve("aten::clone", (types.TENSOR, types.NONE))
         return self.add(op, (tensor, NONE), (tensor,))[0]
 
-    def _defined(self, value: Value) -> Value:
+    def defined(self, value: Value) -> Value:
         """A harmless value in place of an uninitialized one: forward may tape or return it."""
         if not isinstance(value, Uninitialized):
             return value
@@ -276,5 +283,5 @@ class _Lowering(Expander):
         if type_.kind == "Dict":
             return self.make_dict([], type_, "unset")
         if type_.kind == "Tuple":
-            return self.make_tuple([self._defined(item) for item in self.unpack(value)], "unset")
+            return self.make_tuple([self.defined(item) for item in self.unpack(value)], "unset")
         return literal(_BLANKS.get(type_.kind), type_)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from irc.ir.builder import Builder
 from irc.ir.deadcode import without_dead_code
 from irc.ir.nodes import Graph, Node, Value, uninitialized, walk
-from irc.ir.op import CONSTANT, IF, TUPLE
+from irc.ir.op import CONSTANT, IF
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
 from irc.ir.verifier import verify
@@ -18,27 +17,6 @@ from irc.passes.requires_grad import answer_requires_grad, differentiable_inputs
 from irc.passes.specialize import assume_sizes, refold, specialize, without_rule
 from irc.passes.traces import read_trace
 from irc.passes.wrt import candidates
-
-
-def flatten_outputs(graph: Graph) -> Graph:
-    """Each tuple among the program's own outputs gives way to its items, depth first."""
-    count = len(graph.outputs) - len(graph.updates)
-    if all(value.type.kind != "Tuple" for value in graph.outputs[:count]):
-        return graph
-    out = Builder(pure=False)
-    out.defs = {node.outputs[0]: node for node in graph.nodes if node.op is TUPLE}
-
-    def leaves(value: Value) -> Iterator[Value]:
-        if value.type.kind != "Tuple":
-            yield value
-            return
-        for item in out.unpack(value):
-            yield from leaves(item)
-
-    outputs = [leaf for value in graph.outputs[:count] for leaf in leaves(value)]
-    return graph.replace(
-        nodes=[*graph.nodes, *out.nodes], outputs=[*outputs, *graph.outputs[count:]]
-    )
 
 
 def as_function(graph: Graph, static: bool = False) -> Graph:
@@ -69,6 +47,10 @@ class Program:
             from irc.passes.autograd_calls import lower_backward
 
             graph = lower_backward(graph, self._sources(graph, self.candidates[0]))
+        if graph.uses("aten::as_strided", "aten::as_strided_copy", "aten::as_strided_scatter"):
+            from irc.passes.strided import resolve_strides
+
+            graph = resolve_strides(graph)
         if any(op.writes for op in graph.ops):
             from irc.passes.functionalize import functionalize
 

@@ -10,7 +10,7 @@ import click
 import irc
 from irc.cli import options
 from irc.cli.output import write_text
-from irc.passes.prepare import flatten_outputs
+from irc.passes.outputs import flatten_outputs
 
 
 @click.command()

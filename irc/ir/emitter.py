@@ -121,7 +121,8 @@ class Emitter:
         if item is not types.NEVER and not types.accepts(item, joined):
             joined = item
         plain = not joined.args and not joined.mutable and joined.kind != "Scalar"
-        if self.pure and (not items or plain and all(v.__class__ is Literal for v in items)):
+        known = not items or (plain and all(v.__class__ is Literal for v in items))
+        if known and (self.pure or joined is types.NEVER):
             return literal([constant(v) for v in items], types.list_of(joined))
         type_ = types.list_of(joined, len(items))
         return self._add_one(LIST, tuple(items), type_, name or "list")
@@ -194,7 +195,7 @@ def _signature(kind: str, inputs: Values, pure: bool) -> tuple[Op, Values]:
         value = _evaluate(op.python, inputs, results[0]) if pure or not results[0].mutable else None
         if value is not None:
             return op, (value,)
-    if op.typing and pure:
+    if op.typing and (pure or results == (types.ANY,)):  # Then it alone tells the type.
         try:
             refined = op.typing(*inputs)
             results = refined if isinstance(refined, tuple) else (refined,)

@@ -81,6 +81,8 @@ def literal(value: Any, type_: Type | None = None) -> Literal:
 
 
 def uninitialized(type_: Type) -> Value:
+    if type_.kind == "NoneType":
+        return NONE
     key = (types.vacant(type_), "")
     found: Value = _CONSTANTS.setdefault(key, Uninitialized(key[0], "unset"))
     return found

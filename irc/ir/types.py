@@ -151,6 +151,8 @@ def dict_of(key: Type, item: Type) -> Type:
 
 def vacant(like: Type) -> Type:
     """The type below every refinement of `like`."""
+    if like.kind in ("Never", "NoneType"):
+        return like
     return make(like.kind, tuple(map(vacant, like.args)), vacant=True)
 
 

@@ -15,6 +15,7 @@ from irc.passes.differentiate.boundary import named_uniquely, with_structure
 from irc.passes.differentiate.residuals import connect, spliced
 from irc.passes.differentiate.reverse import ReverseSweep
 from irc.passes.differentiate.shares import Share, gradient_name
+from irc.passes.outputs import cotangent_positions, split_copies
 from irc.passes.requires_grad import varied
 
 
@@ -48,19 +49,6 @@ class Derivative:
     def _graph(self, inputs: Values, nodes: Sequence[Node], outputs: Values) -> Graph:
         nodes = prune(nodes, outputs)
         return self.primal.replace(inputs=inputs, nodes=nodes, outputs=outputs, updates=())
-
-
-def split_copies(graph: Graph) -> tuple[Sequence[Node], Sequence[Node]]:
-    """A functionalized graph's nodes, and its final copies into its inputs."""
-    end = len(graph.nodes)
-    while end and graph.nodes[end - 1].op.writes:
-        end -= 1
-    return graph.nodes[:end], graph.nodes[end:]
-
-
-def cotangent_positions(graph: Graph) -> list[int]:
-    own = graph.outputs[: len(graph.outputs) - len(graph.updates)]
-    return [i for i, value in enumerate(own) if value.type.holds_float]
 
 
 def reverse(graph: Graph, wrt: Sequence[Value], only_reached: bool = False) -> Derivative:

@@ -16,12 +16,12 @@ from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
 from irc.ops import gradients
 from irc.passes import guards
-from irc.passes.differentiate import cotangent_positions, split_copies
 from irc.passes.differentiate.boundary import named_uniquely, structure_type, with_structure
 from irc.passes.differentiate.facts import Facts
 from irc.passes.differentiate.pushforward import push
 from irc.passes.differentiate.reverse import why_no_rule
 from irc.passes.differentiate.shares import Form, Share, ShareBuilder, gradient_name, parts
+from irc.passes.outputs import cotangent_positions, split_copies
 
 _name = partial(gradient_name, suffix="tangent")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.deadcode import prune
 from irc.ir.nodes import NONE, Node, Value, Values, literal, used_in, walk
@@ -41,7 +42,7 @@ def pullback_for(
     inputs = describe(out, node.inputs, operands)
     operands += node.outputs
     if len(grads) == 1 and grads[0].type.kind == "Tensor":
-        given = (node.outputs[0].type,)
+        given = (types.required(node.outputs[0].type),)
         operands += grads
     else:
         given = describe(out, grads, operands)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from irc.ir.builder import Builder
+from irc.ir.deadcode import without_dead_code
 from irc.ir.nodes import Graph, Node, Value, walk
 from irc.ir.op import Op
 from irc.ir.rewrite import Rewriter, rewrite
@@ -13,6 +15,7 @@ from irc.passes.functionalize.conflicts import Conflicts, Level, written_operand
 from irc.passes.functionalize.direct import apply_writes
 from irc.passes.functionalize.heap import through_heap
 from irc.passes.functionalize.layout import as_views
+from irc.passes.outputs import flatten_outputs, split_copies
 from irc.script.templates import Expander
 
 
@@ -21,6 +24,8 @@ def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
     updates. With `guard_overlap`, it checks that no written input shares memory with another."""
     guarded = graph.written  # By an earlier run of this pass.
     graph = Expander(False, _hides_writes).run(graph)
+    whole = graph.outputs[: len(graph.outputs) - len(graph.updates)]
+    graph = without_dead_code(flatten_outputs(graph))  # A tuple would tie all its items together.
     depths = {
         _depth(value.type)
         for node in walk(graph.nodes)
@@ -32,7 +37,22 @@ def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
         graph = _functionalize_level(graph, lambda type_, depth=depth: _is_level(type_, depth))  # type: ignore[misc]
     if 0 in depths:
         graph = rewrite(graph, _without_strides)
+    graph = _with_tuples(graph, [value.type for value in whole])
     return _with_overlap_guard(graph) if guard_overlap and graph.written - guarded else graph
+
+
+def _with_tuples(graph: Graph, wanted: Sequence[Type]) -> Graph:
+    """The inverse of `flatten_outputs`."""
+    out, leaves = Builder(pure=False), iter(graph.outputs)
+
+    def packed(type_: Type) -> Value:
+        return (
+            out.make_tuple(list(map(packed, type_.args))) if type_.kind == "Tuple" else next(leaves)
+        )
+
+    outputs = [*map(packed, wanted), *leaves]
+    nodes, copies = split_copies(graph)
+    return graph.replace(nodes=[*nodes, *out.nodes, *copies], outputs=outputs)
 
 
 def _hides_writes(op: Op) -> bool:

@@ -71,7 +71,9 @@ class Conflicts(Ownership):
         return fresh and len(uses) == 1 and uses[0] == self.live.position[node] + 1  # type: ignore[index]
 
     def brings_history(self, write: Node) -> bool:
-        sources = (v for i, v in enumerate(write.inputs) if i not in write.op.writes)
+        sources = (
+            v for i, v in enumerate(write.inputs) if i not in {*write.op.writes, *write.op.fixed_at}
+        )
         return any(map(self._may_have_history, sources))
 
     def _beyond_views(self, value: Value) -> Value:
@@ -110,8 +112,9 @@ class Conflicts(Ownership):
             ]
             if others or root not in self.owned:
                 self.found.append(Conflict(value, others[0] if others else root))
-            for depth in range(len(self.live.open)):
-                self._outer_writes[depth][root] = None
+            for depth, span in enumerate(self.live.open):
+                if span.repeats:
+                    self._outer_writes[depth][root] = None
 
     def move(self, value: Value, site: Site, position: int, taker: Value) -> None:
         if not self.level(types.required(value.type)):

@@ -26,28 +26,35 @@ from irc.passes.variables import Threading
 from irc.script import Tensor, aten, internal
 from irc.script.templates import run_script
 
-Reference = Any  # A tuple: the slot, the positions, and whether it is detached.
-_TENSOR_REFERENCE = types.tuple_of((types.INT, types.TENSOR, types.BOOL))
+# A tuple: the slot with the values, the positions, and the slot with the history. The two slots
+# differ for a detached tensor, which shares the values alone.
+Reference = Any
+_TENSOR_REFERENCE = types.tuple_of((types.INT, types.TENSOR, types.INT))
 
 
 def _allocate(heap: list[Tensor], tensor: Tensor) -> Any:
     positions = aten.arange(tensor.numel(), device=tensor.device).reshape(tensor.size())
-    return internal.append(heap, tensor.flatten()), (len(heap), positions, False)
+    return internal.append(heap, tensor.flatten()), (len(heap), positions, len(heap))
+
+
+def _detach(heap: list[Tensor], reference: Reference) -> Any:
+    slot, positions, _ = reference
+    return internal.append(heap, heap[slot].detach()), (slot, positions, len(heap))
 
 
 def _load(heap: list[Tensor], reference: Reference) -> Tensor:
-    slot, positions, detached = reference
+    slot, positions, history = reference
     tensor = heap[slot][positions]
-    return tensor.detach() if detached else tensor
+    return tensor if history == slot else internal.overwrite(heap[history][positions], tensor)
 
 
 def _store(heap: list[Tensor], reference: Reference, value: Tensor) -> list[Tensor]:
-    slot, positions, detached = reference
+    slot, positions, history = reference
     old = heap[slot][positions]
-    if detached:
-        new = internal.overwrite(old, internal.put(old, value, False, ""))
-    else:
-        new = internal.put(old.detach(), value, False, "")
+    new = internal.put(old.detach(), value, False, "")
+    if history != slot:
+        heap[history] = heap[history].index_put([positions], new)
+        new = internal.overwrite(old, new)
     heap[slot] = heap[slot].index_put([positions], new)
     return heap
 
@@ -101,13 +108,6 @@ class _Heap(Threading):
             unknown = op.sharing is Sharing.MAYBE and not (op.returns_self or op.view)
             if unknown or op.name == "aten::as_strided" or _narrows_union(node):
                 raise self._refusal(node, "may share memory with its operand")
-            if op.name in DETACHES:
-                aliases = conflicts.reachable(node.outputs, conflicts.holds_level)
-                for write in filter(conflicts.brings_history, self.writes):
-                    if not aliases.isdisjoint(written_operands(write)):
-                        raise self._refusal(
-                            node, "may give the written tensor another history", write
-                        )
         strided = [n for n in self.nodes_of if n.op.view and n.op.sharing is Sharing.MAYBE]
         if strided:
             inputs = [value for value in conflicts.graph.inputs if value in self.entangled]
@@ -123,8 +123,10 @@ class _Heap(Threading):
                     raise self._refusal(node, "shares memory or not, depending on strides")
             guards.contiguity_guards(self, layouts.assumed)
 
-    def _refusal(self, node: Node, why: str, write: Node | None = None) -> Error:
-        write = write or self.writes[0]
+    def _refusal(self, node: Node, why: str) -> Error:
+        aliases = self.conflicts.reachable(node.inputs, self.conflicts.holds_level)
+        seen = (w for w in self.writes if not aliases.isdisjoint(written_operands(w)))
+        write = next(seen, self.writes[0])
         where = f" on line {node.origin.line}" if node.origin else ""
         error = write.error(
             f"cannot tell what {write.kind} changes: {node.kind}{where} {why}",
@@ -283,13 +285,15 @@ class _Heap(Threading):
 
     def _step_view(self, reference: Value, loaded: Node) -> Value:
         op = loaded.op
-        slot, positions, detached = self.unpack(reference)
         if op.name in DETACHES:
-            return self.make_tuple([slot, positions, TRUE])
+            operands = (self.variables[types.TENSOR], reference)
+            self.variables[types.TENSOR], result = run_script(self, _detach, operands)
+            return result
+        slot, positions, history = self.unpack(reference)
         shares = TRUE
         if op.sharing is Sharing.VIEW or op.view is View.RESHAPE:
             (seen,) = self.rebuild(loaded.with_inputs([positions, *loaded.inputs[1:]]))
-            reference = self.map_tensors(lambda p: self.make_tuple([slot, p, detached]), seen)
+            reference = self.map_tensors(lambda p: self.make_tuple([slot, p, history]), seen)
             if op.sharing is Sharing.MAYBE:
                 (shares,) = run_script(self, _is_strided, (seen,))
         elif op.view:

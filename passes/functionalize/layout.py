@@ -49,8 +49,6 @@ class Layouts:
             node = self.defs.get(value)
             operands: Sequence[Value] = self._sources.get(value, ())
             if value in self._inputs:
-                if value.type.kind != "Tensor":
-                    return False
                 inputs.append(value)
             elif node and not node.blocks:
                 follows = node.op.layout is Layout.FOLLOWS or node.op.sharing is Sharing.HOLDS

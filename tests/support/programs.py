@@ -3,9 +3,9 @@
 import copy
 
 import torch
-from support.engines import ENGINES, assert_same, leaves, tolerance_for, tree_map
 
 import irc
+from support.engines import ENGINES, assert_same, leaves, tolerance_for, tree_map
 
 
 def graph_of(program, example=None):
@@ -107,8 +107,11 @@ def check(program, calls, trace=False, engines=tuple(ENGINES), modes=("reverse",
     graph, names, constants = graph_of(program, calls[0] if trace else None)
     graph_inputs = irc.compile(graph).inputs
     runs = [Eager(program, args, names, constants, graph_inputs) for args in calls]
-    wrt = runs[0].wrt()
-    gradient = irc.differentiate(graph, wrt, **options)
+    return compare(graph, runs, engines, modes, **options)
+
+
+def compare(graph, runs, engines, modes, **options):
+    gradient = irc.differentiate(graph, runs[0].wrt(), **options)
     for engine in engines:
         comparison = _Comparison(graph, gradient, ENGINES[engine], options)
         for run in runs:

@@ -1,0 +1,43 @@
+"""What a graph returns, and what it leaves in its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from irc.ir.builder import Builder
+from irc.ir.nodes import Graph, Node, Value
+from irc.ir.op import TUPLE
+
+
+def flatten_outputs(graph: Graph) -> Graph:
+    """Each tuple among the program's own outputs gives way to its items, depth first."""
+    count = len(graph.outputs) - len(graph.updates)
+    if all(value.type.kind != "Tuple" for value in graph.outputs[:count]):
+        return graph
+    out = Builder(pure=False)
+    out.defs = {node.outputs[0]: node for node in graph.nodes if node.op is TUPLE}
+
+    def leaves(value: Value) -> Iterator[Value]:
+        if value.type.kind != "Tuple":
+            yield value
+            return
+        for item in out.unpack(value):
+            yield from leaves(item)
+
+    outputs = [leaf for value in graph.outputs[:count] for leaf in leaves(value)]
+    return graph.replace(
+        nodes=[*graph.nodes, *out.nodes], outputs=[*outputs, *graph.outputs[count:]]
+    )
+
+
+def split_copies(graph: Graph) -> tuple[Sequence[Node], Sequence[Node]]:
+    """A functionalized graph's nodes, and its final copies into its inputs."""
+    end = len(graph.nodes)
+    while end and graph.nodes[end - 1].op.writes:
+        end -= 1
+    return graph.nodes[:end], graph.nodes[end:]
+
+
+def cotangent_positions(graph: Graph) -> list[int]:
+    own = graph.outputs[: len(graph.outputs) - len(graph.updates)]
+    return [i for i, value in enumerate(own) if value.type.holds_float]
