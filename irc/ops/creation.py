@@ -6,6 +6,7 @@ from typing import Any
 
 from irc.ir import types
 from irc.ir.dtypes import OF_NUMBER, DType
+from irc.ir.emitter import constant
 from irc.ir.nodes import Value
 from irc.ir.op import Layout, Sharing
 from irc.ir.types import Type, tensor
@@ -215,3 +216,11 @@ def as_tensor(data: Any, dtype: int | None, device: Any) -> Tensor:
 )
 def tensor_as_tensor(data: Tensor, dtype: int | None, device: Any) -> Tensor:
     return data.to(device, dtype, False, False)
+
+
+@declare("prim::tolist(Tensor self, int rank, int kind) -> Any", differentiable=False).typing
+def nested_list_type(self: Value, rank: Value, kind: Value) -> Type:
+    nested = (types.INT, types.FLOAT, types.BOOL, types.COMPLEX)[constant(kind)]
+    for _ in range(constant(rank)):
+        nested = types.list_of(nested)
+    return nested

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
@@ -106,13 +107,28 @@ def _largest_in_bags(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     return places.new_full(size, length).scatter_reduce(0, bags, places, "amin")
 
 
-@decomposition(
+def _bags_of(
+    weight: Tensor, indices: Tensor, offsets: Tensor, has_last: bool, padding_idx: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each index's bag, and each bag's size. Padding goes to an extra bag after the last."""
+    count = offsets.size(0) - int(has_last)
+    bags = aten.searchsorted(offsets, aten._dim_arange(indices, 0), right=True) - 1
+    if padding_idx is not None:
+        bags = bags.masked_fill(indices == padding_idx % weight.size(0), count)
+    return bags, bags.new_zeros([count + 1]).index_add(0, bags, aten.ones_like(bags))[:count]
+
+
+def _with_zero_row(rows: Tensor) -> Tensor:
+    return aten.constant_pad_nd(rows, [0, 0, 0, 1])
+
+
+@rule(
     f"aten::embedding_bag({_BAG}) -> {_BAG_RESULTS}",
     f"aten::embedding_bag.padding_idx({_BAG}, int? padding_idx=None) -> {_BAG_RESULTS}",
     typing=lambda weight, *_: (tensor(weight.type.dtype, (None, None)), *[tensor()] * 3),
     fixed=("indices", "offsets"),
     results=1,
-    samples=f"{_BAGS}, 1; {_BAGS}, 2; {_BAGS}, 1, False, None, False, -1",
+    samples=f"{_BAGS}, 1; {_BAGS}, 2; {_BAGS}, 1, False, None, False, None",
 )
 def embedding_bag(
     weight: Tensor,
@@ -121,30 +137,44 @@ def embedding_bag(
     by_freq: bool,
     mode: int,
     sparse: bool,
-    per_sample_weights: Tensor,
-    include_last_offset: bool,
-    padding_idx: int | None = None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    scales: Tensor,
+    *bagging: Any,
+) -> Rule:
+    results = original()
+
+    def backward(grad: Tensor) -> tuple[Tensor, None, None, Tensor]:
+        if by_freq:
+            raise NotImplementedError(
+                "with scale_grad_by_freq, PyTorch's CPU kernel scales rows by the counts of others"
+            )
+        bags, sizes = _bags_of(weight, indices, offsets, *bagging)
+        total, sizes = grad.new_zeros(weight.size()), sizes.unsqueeze(1)
+        if mode == _MAX:
+            winners = results[3].masked_fill(sizes == 0, 0).to(DType.Long)
+            return total.scatter_add(0, winners, grad.masked_fill(sizes == 0, 0)), None, None, None
+        shares = grad / sizes.clamp_min(1) if mode == _MEAN else grad
+        rows = _with_zero_row(shares).index_select(0, bags)
+        if scales is None:
+            return total.index_add(0, indices, rows), None, None, None
+        scales_grad = (rows * weight.index_select(0, indices)).sum([1])
+        return total.index_add(0, indices, rows * scales.unsqueeze(1)), None, None, scales_grad
+
+    return results, backward
+
+
+@embedding_bag.decomposition
+def reduced_rows(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> Any:
     """The last three results are working data, which in PyTorch vary with mode and device."""
-    if by_freq:
-        raise NotImplementedError(
-            "embedding_bag with scale_grad_by_freq has no one gradient: PyTorch's CPU kernel "
-            "scales some rows by the counts of others"
-        )
-    count = offsets.size(0) - int(include_last_offset)
-    own_bags = aten.searchsorted(offsets, aten._dim_arange(indices, 0), right=True) - 1
-    bags = own_bags
-    if padding_idx is not None:  # Padding goes to an extra bag, which is dropped.
-        bags = bags.masked_fill(indices == padding_idx % weight.size(0), count)
-    rows = aten.embedding(weight, indices)
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.unsqueeze(1)
-    sizes = bags.new_zeros([count + 1]).index_add(0, bags, aten.ones_like(bags))[:count]
+    _, mode, _, scales = options[:4]
+    bags, sizes = _bags_of(weight, indices, offsets, *options[4:])
+    rows, count = weight.index_select(0, indices), sizes.size(0)
     if mode == _MAX:
         places = _largest_in_bags(rows, bags, count + 1)[:count]
-        result = aten.constant_pad_nd(rows, [0, 0, 0, 1]).gather(0, places)
-        return result, own_bags, sizes, aten.constant_pad_nd(indices, [0, 1])[places]
-    result = rows.new_zeros([count + 1, rows.size(1)]).index_add(0, bags, rows)[:count]
+        winners = aten.constant_pad_nd(indices, [0, 1])[places]
+        return _with_zero_row(rows).gather(0, places), bags, sizes, winners
+    if scales is not None:
+        rows = rows * scales.unsqueeze(1)
+    sums = rows.new_zeros([count + 1, rows.size(1)]).index_add(0, bags, rows)[:count]
     if mode == _MEAN:
-        result = result / sizes.clamp_min(1).unsqueeze(1)
-    return result, own_bags, sizes, sizes.clone()
+        sums = sums / sizes.clamp_min(1).unsqueeze(1)
+    return sums, bags, sizes, sizes.clone()

@@ -74,6 +74,16 @@ def with_known_rank(out: Builder, self: Value, indices: Value) -> Value | None:
     return out.add(op, (self, indices), (like,))[0]
 
 
+@decomposition(
+    *_both_forms("_unsafe_index.Tensor", "_unsafe_index.Tensor_hacked_twin"),
+    typing=same_dtype,
+    fixed=("indices",),
+    samples="T(3, 2), [L([2, 0])]",
+)
+def unchecked_index(self: Tensor, indices: Indices) -> Tensor:
+    return aten.index(self, indices)
+
+
 _PUT = ("Tensor values", "bool accumulate=False")
 
 

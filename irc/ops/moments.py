@@ -26,7 +26,7 @@ from irc.script import Rule, Scalar, Tensor, aten, original
 def _variance_grad(grad: Tensor, self: Tensor, dim: Dims, correction: Scalar, keepdim: bool) -> Any:
     freedom = count_over(self, dim) - correction
     centered = self - self.mean(dim, True)
-    if dim is None and freedom <= 0:  # PyTorch drops the sign here.
+    if dim is None and correction > 1 and freedom <= 0:  # PyTorch drops the sign here.
         return grad * aten.full_like(centered, math.inf).masked_fill(centered == 0, math.nan)
     return kept(grad * (2.0 / freedom), self, dim, keepdim) * centered
 

@@ -88,10 +88,15 @@ for _rank in (1, 2, 3):
     _at_least(_rank)
 
 
+def _expanded(self: Tensor, size: list[int], implicit: bool) -> Tensor:
+    return self.expand(size)
+
+
 def _copying(view: str, parameters: str, samples: str, result: str = "Tensor") -> None:
     """Declare `<view>_copy`. `view` may name an overload."""
     name, dot, overload = view.partition(".")
-    viewed, gives_list = operator(name), result != "Tensor"
+    viewed = {"view": operator("reshape"), "expand": _expanded}.get(name) or operator(name)
+    gives_list = result != "Tensor"
 
     @decomposition(
         f"aten::{name}_copy{dot}{overload}(Tensor self{parameters}) -> {result}",
@@ -101,14 +106,11 @@ def _copying(view: str, parameters: str, samples: str, result: str = "Tensor") -
     def copy(self: Tensor, *args: Any) -> Any:
         if gives_list:
             return [piece.clone(memory_format=0) for piece in viewed(self, *args)]
-        if name == "expand":
-            return self.expand(args[0]).clone(memory_format=0)
-        return (self.reshape(*args) if name == "view" else viewed(self, *args)).clone(
-            memory_format=0
-        )
+        return viewed(self, *args).clone(memory_format=0)
 
 
 _copying("alias", "", "T(2)")
+_copying("lift_fresh", "", "T(2)")
 _copying("t", "", "T(2, 3)")
 _copying("squeeze", "", "T(1, 2)")
 _copying("squeeze.dim", ", int dim", "T(1, 2), 0")

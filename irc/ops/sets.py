@@ -77,12 +77,14 @@ def unique_runs(self: Tensor, with_inverse: bool, with_counts: bool, dim: int | 
     return _distinct_slices(self, int(dim), False)
 
 
+def _bins_type(self: Value, weights: Value, _: Value) -> Type:
+    return tensor(None if weights.type.holds_tensor else DType.Long, (None,))
+
+
 @declare(
     unary("bincount", "Tensor? weights=None", "SymInt minlength=0"),
     rule=_no_derivative,
-    typing=lambda self, weights, _: tensor(
-        None if weights.type.holds_tensor else DType.Long, (None,)
-    ),
+    typing=_bins_type,
     fixed=("self",),
     samples="I(5); I(0); I(3), I(3), 6",
 ).decomposition

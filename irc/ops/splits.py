@@ -20,6 +20,12 @@ def split_schema(name: str, *more: str) -> str:
 
 
 @macro
+def some(out: Builder, optional: Value) -> Value:
+    """An optional that is not None, as a list needs it."""
+    return out.narrow(optional)
+
+
+@macro
 def _is_dense(out: Builder, grads: Value) -> Value:
     """Whether it is known at compile time that no item is None."""
     return literal(grads.type.item.kind == "Tensor")
@@ -29,18 +35,18 @@ def _rejoined(
     join: Any, grads: list[Tensor], self: Tensor, dim: int, size_of: Callable[[int], list[int]]
 ) -> Tensor:
     """The gradients of the pieces in one tensor, with zeros for those that have none."""
+
+    def zeros(size: list[int]) -> Tensor:
+        return aten.zeros(size, dtype=self.dtype, device=self.device)
+
     if _is_dense(grads):
-        return join(grads, dim) if len(grads) > 0 else None
-    if all(grad is None for grad in grads):
+        return join(grads, dim) if len(grads) > 0 else zeros(self.size())
+    is_absent = True
+    for grad in grads:
+        is_absent &= grad is None
+    if is_absent:
         return None
-    filled = [
-        aten.zeros(size_of(i), dtype=self.dtype, device=self.device) if grad is None else some(grad)
-        for i, grad in enumerate(grads)
-    ]
-    return join(filled, dim)
-
-
-some = macro(lambda out, optional: out.narrow(optional))
+    return join([zeros(size_of(i)) if g is None else some(g) for i, g in enumerate(grads)], dim)
 
 
 def _unbind_type(self: Value, dim: Value) -> Type:

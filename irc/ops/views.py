@@ -276,7 +276,11 @@ def reversed_dimensions(self: Tensor) -> Tensor:
 
 
 @decomposition(
-    view_schema("alias"), typing=same, view=View.WHOLE, layout=Layout.FOLLOWS, samples="T(2)"
+    *map(view_schema, ("alias", "lift_fresh")),
+    typing=same,
+    view=View.WHOLE,
+    layout=Layout.FOLLOWS,
+    samples="T(2)",
 )
 def alias(self: Tensor) -> Tensor:
     return self
@@ -497,8 +501,3 @@ def already_of_size(self: Tensor, size: list[int] | None) -> bool:
 
 
 sum_to_size.fold(lambda out, self, size: self if size is NONE else same_shape(out, self, size))
-
-declare(
-    view_schema("as_strided", "SymInt[] size", "SymInt[] stride", "SymInt? storage_offset=None"),
-    typing=_expand_type,
-)

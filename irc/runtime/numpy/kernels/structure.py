@@ -21,6 +21,7 @@ KERNELS.update(
         "prim::is_cpu": lambda self: True,
         "aten::is_floating_point": lambda self: self.dtype.kind == "f",
         "aten::is_contiguous": lambda self: bool(self.flags.c_contiguous),
+        "aten::storage_offset": lambda self: 0,  # An array counts as a storage of its own.
         "aten::is_autocast_enabled": lambda: False,
         "aten::result_type": lambda *operands: int(FROM_NUMPY[common_dtype(*operands)]),
         "aten::Int": lambda self: int(self.item()),
@@ -28,6 +29,7 @@ KERNELS.update(
         "aten::Bool": lambda self: bool(self.item()),
         "aten::item": lambda self: self.item(),
         "aten::ScalarImplicit": lambda self: self.item(),
+        "prim::tolist": lambda self, rank, kind: self.tolist(),
         "prim::NumToTensor": np.array,
         "aten::detach": lambda self: self,
         "prim::data": lambda self: self,
