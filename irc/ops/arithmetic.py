@@ -10,11 +10,16 @@ from irc.ops.pointwise import PAIRS, REAL_PAIR, alias, as_tensor, derivative
 from irc.ops.registry import binary, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
-_PROMOTES: dict[str, Any] = dict(pointwise=True, typing=promotes(2), samples=PAIRS)
+_PROMOTES: dict[str, Any] = {"pointwise": True, "typing": promotes(2), "samples": PAIRS}
 _SUM: dict[str, Any] = dict(
     _PROMOTES, linear=True, samples=f"{PAIRS}; T(2), T(2), alpha=0.5; T(2), 2, 3"
 )
-_NEGATION: dict[str, Any] = dict(pointwise=True, linear=True, typing=same, samples="T(3); I(2)")
+_NEGATION: dict[str, Any] = {
+    "pointwise": True,
+    "linear": True,
+    "typing": same,
+    "samples": "T(3); I(2)",
+}
 
 
 def _with_alpha(name: str) -> tuple[str, str]:

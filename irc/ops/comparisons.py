@@ -11,13 +11,17 @@ from irc.ops.pointwise import PAIRS, alias, number_first
 from irc.ops.registry import binary, declare, decomposition, unary
 from irc.script import Tensor, aten
 
-_TEST: dict[str, Any] = dict(pointwise=True, differentiable=False, typing=boolean)
+_TEST: dict[str, Any] = {"pointwise": True, "differentiable": False, "typing": boolean}
 _COMPARED = f"{PAIRS}; V([0.0, 1.0, nan]), V([0.0, 2.0, nan]); I(4), 1; I(4), 0.5; B(3), B(3)"
 
 declare(*binary("eq"), samples=_COMPARED, **_TEST)
-for _name, _alias in dict(
-    ne="not_equal", lt="less", le="less_equal", gt="greater", ge="greater_equal"
-).items():
+for _name, _alias in {
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}.items():
     declare(*binary(_name), samples=_COMPARED, **_TEST)
     alias(_name, *binary(_alias), samples="I(4), I(4); I(4), 1", **_TEST)
 
@@ -87,12 +91,12 @@ def equal(self: Tensor, other: Tensor) -> bool:
 
 # Bits
 
-_BITS: dict[str, Any] = dict(
-    pointwise=True,
-    differentiable=False,
-    typing=promotes(2),
-    samples="I(2, 3, low=-4, high=9), I(3); I(3), 2; B(3), 1; 5, I(3)",
-)
+_BITS: dict[str, Any] = {
+    "pointwise": True,
+    "differentiable": False,
+    "typing": promotes(2),
+    "samples": "I(2, 3, low=-4, high=9), I(3); I(3), 2; B(3), 1; 5, I(3)",
+}
 
 
 def _bitwise(name: str, operator: str, with_number: str) -> None:
@@ -110,7 +114,7 @@ for _name in ("and", "or", "xor"):
 _bitwise("bitwise_left_shift", "lshift", "Tensor_Scalar")
 _bitwise("bitwise_right_shift", "rshift", "Tensor_Scalar")
 
-declare(unary("bitwise_not"), **_BITS | dict(typing=same, samples="I(3); B(3)"))
+declare(unary("bitwise_not"), **_BITS | {"typing": same, "samples": "I(3); B(3)"})
 
 
 # Truth

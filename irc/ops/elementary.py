@@ -153,7 +153,7 @@ def log1p(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
 
 for _name in ("exp2", "expm1"):
     alias(_name, unary(f"special_{_name}"), **REAL)
-alias("log1p", unary("special_log1p"), **REAL | dict(samples=POSITIVE))
+alias("log1p", unary("special_log1p"), **REAL | {"samples": POSITIVE})
 
 
 def _sum_of_powers(name: str, log_of_base: float) -> None:
@@ -260,12 +260,10 @@ def atanh(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
 
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _samples = _ABOVE_ONE if _name == "cosh" else _INSIDE
-    alias(f"a{_name}", unary(f"arc{_name}"), **REAL | dict(samples=_samples))
+    alias(f"a{_name}", unary(f"arc{_name}"), **REAL | {"samples": _samples})
 
 
-@rule(
-    unary("atan2", "Tensor other"), **REAL_PAIR | dict(samples=f"{PAIRS}; V(0.0), V([0.0, -1.0])")
-)
+@rule(unary("atan2", "Tensor other"), **REAL_PAIR | {"samples": f"{PAIRS}; V(0.0), V([0.0, -1.0])"})
 def atan2(self: Tensor, other: Tensor) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
         squared = self * self + other * other

@@ -16,7 +16,7 @@ _ODD = "V([-1.0, -0.0, 0.0, 2.0, inf, -inf, nan])"
 
 
 @rule(
-    *binary("copysign"), **REAL_PAIR | dict(samples=f"{PAIRS}; V([[-1.0], [0.0]]), V([-0.0, 0.0])")
+    *binary("copysign"), **REAL_PAIR | {"samples": f"{PAIRS}; V([[-1.0], [0.0]]), V([-0.0, 0.0])"}
 )
 def copysign(self: Tensor, other: Tensor) -> Rule:
     result = original()

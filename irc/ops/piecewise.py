@@ -76,13 +76,13 @@ def heaviside(self: Tensor, values: Tensor) -> Tensor:
 
 # The larger and the smaller
 
-_EXTREME: dict[str, Any] = dict(
-    pointwise=True,
-    linear=True,
-    typing=promotes(2),
-    samples="T(2, 3), T(3); F(3), T(); I(3), T(3); B(3), B(3); "
+_EXTREME: dict[str, Any] = {
+    "pointwise": True,
+    "linear": True,
+    "typing": promotes(2),
+    "samples": "T(2, 3), T(3); F(3), T(); I(3), T(3); B(3), B(3); "
     "V([0.0, 1.0, nan, 1.0, nan, inf]), V([0.0, 2.0, 1.0, nan, nan, inf])",
-)
+}
 
 
 def _shared(grad: Tensor, ties: Tensor, first_loses: Tensor, second_loses: Tensor) -> Any:
@@ -119,12 +119,12 @@ def fmin(self: Tensor, other: Tensor) -> Tensor:
 # Bounds
 
 _EDGES = "V([-1.0, 0.0, 0.5, 1.0, 2.0, nan])"
-_BOUND: dict[str, Any] = dict(
-    pointwise=True,
-    linear=True,
-    typing=promotes(2),
-    samples=f"T(2, 3), T(3); T(4), 0; I(3), 0.5; {_EDGES}, 1; {_EDGES}, V([1.0])",
-)
+_BOUND: dict[str, Any] = {
+    "pointwise": True,
+    "linear": True,
+    "typing": promotes(2),
+    "samples": f"T(2, 3), T(3); T(4), 0; I(3), 0.5; {_EDGES}, 1; {_EDGES}, V([1.0])",
+}
 
 
 @rule(unary("clamp_min", "Scalar min"), unary("clamp_min.Tensor", "Tensor min"), **_BOUND)
@@ -160,7 +160,7 @@ def _clamps(name: str) -> tuple[str, str]:
     )
 
 
-_BOUNDS: dict[str, Any] = dict(pointwise=True, linear=True, typing=promotes(3))
+_BOUNDS: dict[str, Any] = {"pointwise": True, "linear": True, "typing": promotes(3)}
 
 
 @rule(

@@ -15,8 +15,8 @@ from irc.script import Rule, Scalar, Tensor, aten, is_tensor, macro, original
 PAIRS = "T(2, 3), T(3); T(2, 1), T(1, 3); T(), F(2); F(3), I(3, low=1); T(3), 1.5; I(3), 2"
 ANYWHERE = "T(2, 3); T(); T(0); I(3)"
 POSITIVE = "T(2, 3, low=0.5); H(2, low=0.5); I(3, low=1); V([0.0, -1.0, inf, nan])"
-REAL: dict[str, Any] = dict(pointwise=True, typing=floats(1), samples=ANYWHERE)
-REAL_PAIR: dict[str, Any] = dict(pointwise=True, typing=floats(2), samples=PAIRS)
+REAL: dict[str, Any] = {"pointwise": True, "typing": floats(1), "samples": ANYWHERE}
+REAL_PAIR: dict[str, Any] = {"pointwise": True, "typing": floats(2), "samples": PAIRS}
 
 
 def derivative(name: str, *more: str, **facts: Any) -> Callable[[Script], Declaration]:

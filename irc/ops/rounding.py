@@ -14,11 +14,11 @@ from irc.ops.pointwise import PAIRS, alias, as_tensor, as_tensors, derivative, n
 from irc.ops.registry import binary, declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original
 
-_STEPS: dict[str, Any] = dict(
-    pointwise=True,
-    typing=same,
-    samples="T(2, 3); T(); I(3, low=-1); V([-2.5, -1.5, -0.0, 0.0, 0.5, 1.0, inf, nan])",
-)
+_STEPS: dict[str, Any] = {
+    "pointwise": True,
+    "typing": same,
+    "samples": "T(2, 3); T(); I(3, low=-1); V([-2.5, -1.5, -0.0, 0.0, 0.5, 1.0, inf, nan])",
+}
 
 
 def _flat(grad: Tensor, *_: Any) -> Tensor:
@@ -42,7 +42,7 @@ alias("abs", unary("absolute"), **_STEPS)
 @decomposition(
     unary("round.decimals", "*", "int decimals"),
     unary("special_round", "*", "int decimals=0"),
-    **_STEPS | dict(samples="T(4), decimals=2; V([15.0, 25.0, 149.0]), decimals=-1"),
+    **_STEPS | {"samples": "T(4), decimals=2; V([15.0, 25.0, 149.0]), decimals=-1"},
 )
 def round_to_decimals(self: Tensor, decimals: int) -> Tensor:
     if decimals == 0:
@@ -52,7 +52,7 @@ def round_to_decimals(self: Tensor, decimals: int) -> Tensor:
     return rounded.to(self.dtype)
 
 
-@derivative("frac", linear=True, **_STEPS | dict(samples="T(2, 3); V([-1.5, 0.0, 2.0, inf])"))
+@derivative("frac", linear=True, **_STEPS | {"samples": "T(2, 3); V([-1.5, 0.0, 2.0, inf])"})
 def frac(grad: Tensor, *_: Any) -> Tensor:
     return grad
 
@@ -65,11 +65,11 @@ def beyond_the_whole(self: Tensor) -> Tensor:
 # Division
 
 _SIGNED = "I(6, low=-7, high=7), L([2, -2, 3, -3, 1, 5]); I(4, low=-7, high=7), -3"
-_DIVIDED: dict[str, Any] = dict(
-    pointwise=True,
-    typing=promotes(2),
-    samples=f"{PAIRS}; {_SIGNED}; V([1.0, -4.0, 0.0]), V([0.1, 2.0, -3.0])",
-)
+_DIVIDED: dict[str, Any] = {
+    "pointwise": True,
+    "typing": promotes(2),
+    "samples": f"{PAIRS}; {_SIGNED}; V([1.0, -4.0, 0.0]), V([0.1, 2.0, -3.0])",
+}
 
 # PyTorch refuses to differentiate it. Its slope is zero wherever it has one.
 declare(
@@ -94,15 +94,15 @@ def _with_mode(name: str) -> list[str]:
     ]
 
 
-_MODES: dict[str, Any] = dict(
-    pointwise=True,
-    typing=_quotient_type,
-    samples="; ".join(
+_MODES: dict[str, Any] = {
+    "pointwise": True,
+    "typing": _quotient_type,
+    "samples": "; ".join(
         f"{operands}, rounding_mode={mode!r}"
         for operands in f"T(2, 3), T(3); T(3), 0.3; {_SIGNED}".split("; ")
         for mode in (None, "floor", "trunc")
     ),
-)
+}
 
 
 @rule(*_with_mode("div"), **_MODES)
@@ -150,7 +150,7 @@ declare(*binary("remainder"), rule=_remainder_rule("floor"), **_DIVIDED)
 
 @decomposition(
     number_first("remainder.Scalar_Tensor"),
-    **_DIVIDED | dict(samples="2.5, I(3, low=1); 7, L([-2])"),
+    **_DIVIDED | {"samples": "2.5, I(3, low=1); 7, L([-2])"},
 )
 def remainder_of_number(self: Any, other: Tensor) -> Tensor:
     return as_tensor(self, other) % other

@@ -175,14 +175,14 @@ def digamma(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
     return grad * aten.polygamma(1, self)
 
 
-alias("lgamma", unary("special_gammaln"), **REAL | dict(samples=POSITIVE))
+alias("lgamma", unary("special_gammaln"), **REAL | {"samples": POSITIVE})
 alias("digamma", unary("special_digamma"), unary("special_psi"), **_DIGAMMA)
 
-_POLYGAMMA: dict[str, Any] = dict(
-    pointwise=True,
-    typing=lambda n, self: floats(1)(self),
-    samples="0, T(3, low=1); 1, T(3, low=1); 2, I(3, low=1); 3, V([-1.5, -1.0, 0.0, 0.5])",
-)
+_POLYGAMMA: dict[str, Any] = {
+    "pointwise": True,
+    "typing": lambda n, self: floats(1)(self),
+    "samples": "0, T(3, low=1); 1, T(3, low=1); 2, I(3, low=1); 3, V([-1.5, -1.0, 0.0, 0.5])",
+}
 
 
 @rule("aten::polygamma(int n, Tensor self) -> Tensor", **_POLYGAMMA)
@@ -216,7 +216,7 @@ alias("polygamma", "aten::special_polygamma(int n, Tensor self) -> Tensor", **_P
 @decomposition(
     unary("mvlgamma", "int p"),
     unary("special_multigammaln", "int p"),
-    **REAL | dict(samples="T(2, 3, low=2), 3; T(low=1), 1; I(3, low=2), 2"),
+    **REAL | {"samples": "T(2, 3, low=2), 3; T(low=1), 1; I(3, low=2), 2"},
 )
 def mvlgamma(self: Tensor, p: int) -> Tensor:
     self = as_float(self)
@@ -230,7 +230,7 @@ def _refuse_first(name: str) -> None:
 
 @rule(
     *_with_numbers("special_zeta"),
-    **REAL_PAIR | dict(samples="I(3, low=2), T(2, 1, low=1); 2.5, T(3, low=1); I(3, low=1), 1.5"),
+    **REAL_PAIR | {"samples": "I(3, low=2), T(2, 1, low=1); 2.5, T(3, low=1); I(3, low=1), 1.5"},
 )
 def zeta(self: Any, other: Any) -> Rule:
     def backward(grad: Tensor) -> tuple[None, Tensor]:

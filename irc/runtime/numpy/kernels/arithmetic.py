@@ -17,7 +17,7 @@ from irc.runtime.numpy.arrays import (
     promoted,
 )
 
-for _name, _function in {
+_UFUNCS: dict[str, Callable[..., Array]] = {
     "neg": np.negative,
     "abs": np.abs,
     "floor": np.floor,
@@ -41,7 +41,8 @@ for _name, _function in {
     "bitwise_not": np.invert,
     "bitwise_left_shift": np.left_shift,
     "bitwise_right_shift": np.right_shift,
-}.items():
+}
+for _name, _function in _UFUNCS.items():
     elementwise(f"aten::{_name}", _function)
 
 
