@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
 from string import ascii_letters
 from typing import Any, NamedTuple
 
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.emitter import UNKNOWN, constant
-from irc.ir.nodes import NONE, Value, Values, literal
+from irc.ir.nodes import NONE, ONE, Value, Values
 from irc.ir.op import Sharing
 from irc.ir.types import Type, tensor
 from irc.ops.inference import of_rank
@@ -157,7 +156,10 @@ def _contracted(out: Builder, left: _Operand, right: _Operand, kept: str) -> _Op
 
 
 def _product(out: Builder, sizes: Sequence[Value]) -> Value:
-    return reduce(partial(out.call, "aten::mul"), sizes, literal(1))
+    total: Value = ONE
+    for size in sizes:
+        total = out.call("aten::mul", total, size)
+    return total
 
 
 def _connected_order(terms: Sequence[str]) -> Iterator[int]:
