@@ -16,8 +16,8 @@ from irc.script import Scalar, Tensor, aten
 
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
 LIKE_OPTIONS = f"{OPTIONS}, MemoryFormat? memory_format=None"
-MADE: dict[str, Any] = dict(differentiable=False, layout=Layout.ROW_MAJOR)
-_LIKE: dict[str, Any] = dict(differentiable=False, layout=Layout.FOLLOWS)
+MADE: dict[str, Any] = {"differentiable": False, "layout": Layout.ROW_MAJOR}
+_LIKE: dict[str, Any] = {"differentiable": False, "layout": Layout.FOLLOWS}
 _FLOAT32 = DType.Float
 
 

@@ -105,7 +105,7 @@ def _gradient_schema(overload: str, *parameters: str) -> str:
     return f"aten::gradient.{overload}(Tensor self, *, {listed}, int edge_order=1) -> Tensor[]"
 
 
-_SLOPES: dict[str, Any] = dict(typing=lambda self, *_: types.list_of(tensor(None, self.type.shape)))
+_SLOPES: dict[str, Any] = {"typing": lambda self, *_: types.list_of(tensor(None, self.type.shape))}
 
 declare(
     _gradient_schema("scalarint", "Scalar? spacing=None", "int? dim=None"),

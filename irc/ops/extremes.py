@@ -15,7 +15,7 @@ from irc.script import Rule, Tensor, aten, original
 
 PICKS = "(Tensor values, Tensor indices)"
 TIES = "V([[1.0, 3.0, 3.0], [0.0, 0.0, 2.0]])"
-_OWN: dict[str, Any] = dict(typing=reduces(lambda dtype: dtype), layout=Layout.FOLLOWS)
+_OWN: dict[str, Any] = {"typing": reduces(lambda dtype: dtype), "layout": Layout.FOLLOWS}
 
 
 def pick_types(self: Value, dim: Value, keepdim: Value) -> tuple[Type, Type]:

@@ -14,7 +14,7 @@ from irc.ops.scatter import for_source, used_part
 from irc.script import Rule, Scalar, Tensor, aten, is_tensor, original
 
 _REDUCE = "str reduce, *, bool include_self=True"
-_REDUCING: dict[str, Any] = dict(typing=same, fixed=("index",), layout=Layout.FOLLOWS)
+_REDUCING: dict[str, Any] = {"typing": same, "fixed": ("index",), "layout": Layout.FOLLOWS}
 
 
 def _each_way(*arguments: str, ways: str = "prod mean amax amin") -> str:
@@ -140,7 +140,7 @@ def segment_reduce(
 
     def reduced(values: Tensor, way: str, neutral: float) -> Tensor:
         start = values.new_full(size, neutral if initial is None else float(initial))
-        return start.scatter_reduce(axis, segments, values, way).slice(axis, 1, -1)
+        return start.scatter_reduce(axis, segments, values, way).slice(axis, 1, -1).contiguous()
 
     if reduce == "max":
         return reduced(data, "amax", -math.inf)

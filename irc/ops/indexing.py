@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
-from irc.ir.op import TABLE, Layout
+from irc.ir.op import TABLE, Layout, Script
 from irc.ir.types import tensor
 from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_from, shape_of
 from irc.ops.reductions import count_over
@@ -32,10 +33,10 @@ def _both_forms(name: str, twin: str, *more: str) -> list[str]:
     return [unary(name, "Tensor?[] indices", *more), unary(twin, "Tensor[] indices", *more)]
 
 
-def partial_read(*schemas: str, **facts: Any) -> Any:
+def partial_read(*schemas: str, **facts: Any) -> Callable[[Script], Declaration]:
     """Declare a read by its `accumulate` script. Its rule is that script on zeros."""
 
-    def declared(accumulate: Any) -> Declaration:
+    def declared(accumulate: Script) -> Declaration:
         def read(self: Tensor, *args: Any) -> Rule:
             def backward(grad: Tensor) -> Tensor:
                 return accumulate(grad.new_zeros(self.size()), grad, self, *args)
@@ -151,7 +152,12 @@ def _rows_for(source: Tensor, grad: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 _ROWS = "T(4, 2), 0, L([3, 0]), T(2, 2); T(2, 3), -1, L(1), T(2, 1); T(), 0, L([0]), T()"
-WRITING: dict[str, Any] = dict(typing=same, fixed=("index",), layout=Layout.FOLLOWS, linear=True)
+WRITING: dict[str, Any] = {
+    "typing": same,
+    "fixed": ("index",),
+    "layout": Layout.FOLLOWS,
+    "linear": True,
+}
 
 
 @rule(
@@ -217,7 +223,7 @@ def index_fill(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     samples="T(2, 3), L([[5, 0], [-1, 2]]); T(), L(0); T(2), I(0)",
 )
 def take(self: Tensor, index: Tensor) -> Tensor:
-    return self.flatten()[index]
+    return self.flatten()[index.contiguous()]
 
 
 @decomposition(
@@ -232,11 +238,11 @@ def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor
 
 # Masks
 
-_FINDING: dict[str, Any] = dict(
-    typing=lambda self: tensor(DType.Long, (None, self.type.rank)),
-    differentiable=False,
-    samples="B(2, 3); V([0.0, nan]); T(); V(0.0); T(0, 2)",
-)
+_FINDING: dict[str, Any] = {
+    "typing": lambda self: tensor(DType.Long, (None, self.type.rank)),
+    "differentiable": False,
+    "samples": "B(2, 3); V([0.0, nan]); T(); V(0.0); T(0, 2)",
+}
 
 declare(unary("nonzero"), **_FINDING)
 
@@ -281,7 +287,9 @@ def masked_select(self: Tensor, mask: Tensor) -> Tensor:
 def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     self, mask = aten.broadcast_tensors([self, mask])
     count = int(mask.sum())
-    return with_put(self.clone(), [as_vector(mask)], source.flatten().narrow(0, 0, count))
+    return with_put(
+        self.clone(memory_format=0), [as_vector(mask)], source.flatten().narrow(0, 0, count)
+    )
 
 
 def _clamped(self: Tensor, indices: Indices) -> Indices:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.nodes import Value, literal
-from irc.ir.op import Layout, Sharing
+from irc.ir.op import Layout, Script, Sharing
 from irc.ir.types import Type, tensor
 from irc.ops.inference import axis, of_rank, same_dtype
-from irc.ops.registry import decomposition, rule
+from irc.ops.registry import Declaration, decomposition, rule
 from irc.script import Rule, Tensor, aten, macro, original, prim
 
 
@@ -111,7 +111,9 @@ def stack_as_cat(tensors: list[Tensor], dim: int) -> Tensor:
     return aten.cat([each.unsqueeze(dim) for each in tensors], dim)
 
 
-def _joining(*names: str, samples: str = "[T(2), T(2)]; [T(), T(1)]; [T(2, 3), T(2, 3)]") -> Any:
+def _joining(
+    *names: str, samples: str = "[T(2), T(2)]; [T(), T(1)]; [T(2, 3), T(2, 3)]"
+) -> Callable[[Script], Declaration]:
     return decomposition(
         *(f"aten::{name}(Tensor[] tensors) -> Tensor" for name in names),
         typing=lambda tensors: tensor(tensors.type.item.dtype),

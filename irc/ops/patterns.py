@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
+from irc.ir.op import Script
 from irc.ir.types import Type, tensor
 from irc.ops.creation import MADE, OPTIONS
 from irc.ops.inference import dtype_from
-from irc.ops.registry import decomposition, unary
+from irc.ops.registry import Declaration, decomposition, unary
 from irc.script import Tensor, aten
 
 
@@ -66,7 +68,7 @@ def _evenly_spaced(start: float, end: float, steps: int, device: Any) -> Tensor:
     return aten.where(is_early, index * step + start, (index - (steps - 1)) * step + end)
 
 
-def _spaced(name: str, *more: str, samples: str) -> Any:
+def _spaced(name: str, *more: str, samples: str) -> Callable[[Script], Declaration]:
     kinds = ("Tensor", "Scalar")
     return decomposition(
         *(

@@ -62,7 +62,7 @@ def _declare(name: str) -> None:
             size = [1] * self.dim()
         elif keepdim:
             size.insert(dim % self.dim(), 1)
-        return found.movedim(-1, 0).reshape(q.size() + size)
+        return found.movedim(-1, 0).reshape(q.size() + size).contiguous()
 
 
 _declare("quantile")

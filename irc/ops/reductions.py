@@ -113,7 +113,7 @@ def _over_dims(name: str, dim: str = "int[1]? dim") -> str:
     return unary(name, dim, "bool keepdim=False", DTYPE)
 
 
-_SUM: dict[str, Any] = dict(typing=sum_type, layout=Layout.FOLLOWS, linear=True)
+_SUM: dict[str, Any] = {"typing": sum_type, "layout": Layout.FOLLOWS, "linear": True}
 _ALONG = f"{OVER_DIMS}; T(2, 3), None, True; T(2, 3), []; F(2, 3), [0], dtype=7; H(4), [0]"
 
 
@@ -158,7 +158,7 @@ def _of_everything(name: str, rule_along: Script) -> None:
 
     @rule(unary(name, DTYPE), samples="T(2, 3); T(); V([]); F(3), dtype=7", **_SUM)
     def whole(self: Tensor, dtype: int | None) -> Rule:
-        return rule_along(self, None, False, dtype)  # type: ignore[no-any-return]
+        return rule_along(self, None, False, dtype)
 
     @whole.decomposition
     def along_all(self: Tensor, dtype: int | None) -> Tensor:
@@ -198,11 +198,11 @@ def shifted_logsumexp(self: Tensor, dim: list[int], keepdim: bool) -> Tensor:
     return (self - kept(shift, self, dim, keepdim)).exp().sum(dim, keepdim).log() + shift
 
 
-_SKIPPING: dict[str, Any] = dict(
-    typing=sum_type,
-    layout=Layout.FOLLOWS,
-    samples=f"{OVER_DIMS}; F(3), dtype=7; V([[nan, 1.0], [2.0, 3.0]]), [1]",
-)
+_SKIPPING: dict[str, Any] = {
+    "typing": sum_type,
+    "layout": Layout.FOLLOWS,
+    "samples": f"{OVER_DIMS}; F(3), dtype=7; V([[nan, 1.0], [2.0, 3.0]]), [1]",
+}
 
 
 @decomposition(_over_dims("nansum", "int[1]? dim=None"), **_SKIPPING)
@@ -273,9 +273,11 @@ def product_of_all(self: Tensor, dtype: int | None) -> Tensor:
 
 # Counts and truth
 
-_COUNTING: dict[str, Any] = dict(
-    typing=reduces(lambda dtype: DType.Long), differentiable=False, layout=Layout.FOLLOWS
-)
+_COUNTING: dict[str, Any] = {
+    "typing": reduces(lambda dtype: DType.Long),
+    "differentiable": False,
+    "layout": Layout.FOLLOWS,
+}
 
 
 @decomposition(unary("count_nonzero", "int? dim=None"), samples="I(2, 3); B(2, 3), 1", **_COUNTING)
@@ -299,7 +301,11 @@ def _truth_type(self: Value, dim: Value = NONE, keepdim: Value = FALSE) -> Type:
 def _quantifier(name: str) -> None:
     """Declare `all` or `any`. For these two, an empty list of dimensions reduces none."""
     wants_all = name == "all"
-    facts: dict[str, Any] = dict(typing=_truth_type, differentiable=False, layout=Layout.FOLLOWS)
+    facts: dict[str, Any] = {
+        "typing": _truth_type,
+        "differentiable": False,
+        "layout": Layout.FOLLOWS,
+    }
 
     def along(self: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
         if dim is not None and len(dim) == 0:

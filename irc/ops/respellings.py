@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from irc.ir.dtypes import DType
 from irc.ir.op import Layout, Sharing, View
 from irc.ir.types import tensor
 from irc.ops.inference import same_dtype, same_rank, shape_from
@@ -24,12 +25,12 @@ def swapaxes(self: Tensor, dim0: int, dim1: int) -> Tensor:
     return self.transpose(dim0, dim1)
 
 
-_SIZED: dict[str, Any] = dict(
-    typing=lambda self, size: tensor(self.type.dtype, shape_from(size)), layout=Layout.FOLLOWS
+@decomposition(
+    view_schema("broadcast_to", "SymInt[] size"),
+    typing=lambda self, size: tensor(self.type.dtype, shape_from(size)),
+    layout=Layout.FOLLOWS,
+    samples="T(3, 1), [2, 3, 2]",
 )
-
-
-@decomposition(view_schema("broadcast_to", "SymInt[] size"), samples="T(3, 1), [2, 3, 2]", **_SIZED)
 def broadcast_to(self: Tensor, size: list[int]) -> Tensor:
     return self.expand(size)
 
@@ -37,10 +38,12 @@ def broadcast_to(self: Tensor, size: list[int]) -> Tensor:
 @decomposition(
     unary("sum_to_size", "SymInt[] size"),
     sharing=Sharing.MAYBE,
-    samples="T(2, 3, 2), [3, 1]; T(2), [2]; T(2), []",
-    **_SIZED,
+    samples="T(2, 3, 2), [3, 1]; T(2), [2]; T(2), []; B(2), [1]; B(2), [2]",
+    layout=Layout.FOLLOWS,
 )
 def sum_to_size(self: Tensor, size: list[int]) -> Tensor:
+    if not self.is_floating_point() and self.size() != size:
+        self = self.to(DType.Long)
     return aten._grad_sum_to_size(self, size)
 
 

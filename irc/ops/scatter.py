@@ -26,13 +26,18 @@ def _coordinates(dim: int, index: Tensor) -> Indices:
     ]
 
 
+def _is_void(index: Tensor, self: Tensor) -> bool:
+    """An empty index may have any rank."""
+    return max(index.dim(), 1) != max(self.dim(), 1) and index.numel() == 0
+
+
 @partial_read(
     unary("gather", ALONG, "*", "bool sparse_grad=False"),
     typing=lambda self, dim, index, _: tensor(self.type.dtype, index.type.shape),
     fixed=("index",),
     layout=Layout.FOLLOWS,
     samples="T(3, 4), 1, I(2, 5); T(3, 2, 2), -3, I(4, 2, 1); T(), 0, L([0, 0]); T(3), 0, L(1); "
-    "T(3), 0, I(0)",
+    "T(3), 0, I(0); T(3), 0, I(2, 0)",
 )
 def gather(total: Tensor, grad: Tensor, self: Tensor, dim: int, index: Tensor, _: bool) -> Tensor:
     return total.scatter_add(dim, index, grad)
@@ -40,6 +45,8 @@ def gather(total: Tensor, grad: Tensor, self: Tensor, dim: int, index: Tensor, _
 
 @gather.decomposition
 def gather_by_index(self: Tensor, dim: int, index: Tensor, _: bool) -> Tensor:
+    if _is_void(index, self):
+        return self.new_zeros(index.size())
     values = aten.index(as_vector(self), _coordinates(dim, index))
     return values.reshape([]) if index.dim() == 0 else values
 
@@ -101,6 +108,8 @@ _SOURCES = (
     **WRITING,
 ).decomposition
 def scatter(self: Tensor, dim: int, index: Tensor, src: Any) -> Tensor:
+    if _is_void(index, self):
+        return self.clone()
     values = used_part(src, index) if is_tensor(src) else self.new_full([], src)
     return with_put(self, _coordinates(dim, index), values)
 
@@ -120,4 +129,6 @@ def scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Rule:
 
 @scatter_add.decomposition
 def add_at_coordinates(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    if _is_void(index, self):
+        return self.clone()
     return with_put(self, _coordinates(dim, index), used_part(src, index), True)

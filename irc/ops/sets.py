@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
+from irc.ir.op import Script
 from irc.ir.types import Type, tensor
-from irc.ops.registry import declare, decomposition, unary
+from irc.ops.registry import Declaration, declare, decomposition, unary
 from irc.script import Rule, Tensor, aten, is_tensor
 
 
@@ -35,17 +37,19 @@ def _distinct_elements(self: Tensor, sorts: bool, with_inverse: bool, with_count
     return values, inverse, counts if with_counts else counts.new_zeros([0])
 
 
-def _unique(name: str, parameters: str, samples: str, results: int = 3) -> Any:
+def _unique(
+    name: str, parameters: str, samples: str, results: int = 3
+) -> Callable[[Script], Declaration]:
     def typing(self: Value, *_: Value) -> tuple[Type, ...]:
         return (tensor(self.type.dtype), tensor(DType.Long), tensor(DType.Long, (None,)))[:results]
 
-    return declare(
+    return decomposition(
         f"aten::{name}(Tensor self, {parameters}) -> ({', '.join(['Tensor'] * results)})",
         rule=_no_derivative,
         typing=typing,
         results=1,
         samples=samples,
-    ).decomposition
+    )
 
 
 _EXTRAS = "bool return_inverse=False, bool return_counts=False"

@@ -107,7 +107,7 @@ def _movedim_rule(self: Tensor, source: Any, destination: Any) -> Rule:
     return original(), backward
 
 
-_MOVING: dict[str, Any] = dict(rule=_movedim_rule, typing=same_rank, view=View.WHOLE)
+_MOVING: dict[str, Any] = {"rule": _movedim_rule, "typing": same_rank, "view": View.WHOLE}
 _MOVES = ("movedim", "moveaxis")
 
 

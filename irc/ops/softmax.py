@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from irc.ir.dtypes import DType
@@ -11,7 +12,7 @@ from irc.ir.op import Layout, Script
 from irc.ir.types import Type, tensor
 from irc.ops.inference import dtype_from
 from irc.ops.reductions import DTYPE, cast, operator, uncast, widened
-from irc.ops.registry import decomposition, rule, unary
+from irc.ops.registry import Declaration, decomposition, rule, unary
 from irc.script import Rule, Tensor, original
 
 _SAMPLES = (
@@ -103,7 +104,7 @@ _declare_native("softmax")
 _declare_native("log_softmax")
 
 
-def _fused(name: str) -> Any:
+def _fused(name: str) -> Callable[[Script], Declaration]:
     return decomposition(
         f"aten::_{name}_backward_data(Tensor grad_output, Tensor output, int dim, "
         "ScalarType input_dtype) -> Tensor",

@@ -17,10 +17,11 @@ from irc.ops.registry import declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten
 
 _ORDER = "int dim=-1, bool descending=False"
-_PICKING: dict[str, Any] = dict(results=1, layout=Layout.FOLLOWS)
-_POSITIONS: dict[str, Any] = dict(
-    typing=lambda self, *_: tensor(DType.Long, self.type.shape), differentiable=False
-)
+_PICKING: dict[str, Any] = {"results": 1, "layout": Layout.FOLLOWS}
+_POSITIONS: dict[str, Any] = {
+    "typing": lambda self, *_: tensor(DType.Long, self.type.shape),
+    "differentiable": False,
+}
 
 
 @decomposition(unary("argsort", _ORDER), samples="T(2, 3); T(3, 2), 0, True", **_POSITIONS)

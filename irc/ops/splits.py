@@ -93,7 +93,7 @@ def _pieces_type(self: Value, how: Value, dim: Value) -> Type:
     return types.list_of(same_rank(self), how.type.length if how.type.kind == "List" else None)
 
 
-_PIECES: dict[str, Any] = dict(typing=_pieces_type, sharing=Sharing.VIEW)
+_PIECES: dict[str, Any] = {"typing": _pieces_type, "sharing": Sharing.VIEW}
 
 
 def _even_rule(self: Tensor, split_size: int, dim: int) -> Rule:
@@ -167,7 +167,7 @@ def chunk_as_slices(self: Tensor, chunks: int, dim: int) -> list[Tensor]:
 
 # NumPy's ways to split
 
-_CUTS: dict[str, Any] = dict(typing=lambda self, *_: types.list_of(same_rank(self)))
+_CUTS: dict[str, Any] = {"typing": lambda self, *_: types.list_of(same_rank(self))}
 
 
 @decomposition(

@@ -355,7 +355,7 @@ def _reshape_type(self: Value, size: Value) -> Type:
     return _reshaped(self, shape)
 
 
-RESHAPES: dict[str, Any] = dict(view=View.RESHAPE, layout=Layout.FOLLOWS, linear=True)
+RESHAPES: dict[str, Any] = {"view": View.RESHAPE, "layout": Layout.FOLLOWS, "linear": True}
 
 reshape = declare(
     view_schema("reshape", "SymInt[] shape"),

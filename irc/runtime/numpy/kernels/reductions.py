@@ -52,7 +52,7 @@ def _running_extreme(ufunc: np.ufunc) -> Any:
     def scan(self: Array, dim: int) -> tuple[Array, Array]:
         lines = np.atleast_1d(self)
         values = ufunc.accumulate(lines, dim)
-        places = np.indices(lines.shape, np.int64, sparse=True)[dim]
+        places: Array = np.indices(lines.shape, np.int64, sparse=True)[dim]
         records = np.where((lines == values) | (lines != lines), places, 0)
         return values.reshape(self.shape), np.maximum.accumulate(records, dim).reshape(self.shape)
 
