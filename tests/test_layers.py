@@ -200,7 +200,7 @@ TRACED_ONLY = [
 
 def check_line(line, trace, training=None):
     torch.manual_seed(0)
-    layer, args = (eval(f"{part.strip()},", vars(nn) | globals()) for part in line.split(": "))
+    layer, args = (eval(f"({part},)", vars(nn) | globals()) for part in line.split(": "))
     layer = (Caller, CallerOfTwo, CallerOfThree, CallerOfFour)[len(args) - 1](*layer).double()
     check(layer if training is None else layer.train(training), [args], trace=trace)
 
