@@ -26,6 +26,7 @@ class Liveness:
         self.uses: defaultdict[Value, list[int]] = defaultdict(list)
         self.open: list[Span] = []  # The blocks around the point in question, outermost first.
         self._depth: dict[Value, int] = {}
+        self._queried: dict[Value, int] = {}
         self._count = 0
         self.end = self._number(graph, 0)
 
@@ -37,6 +38,8 @@ class Liveness:
             # No write changes a tensor's sizes, so asking for them keeps nothing alive.
             if not (node.op.query and node.inputs[0].type.kind == "Tensor"):
                 self._use(node.inputs)
+            else:
+                self._queried[node.inputs[0]] = self._count
             bounds = [(self._count + 1, self._number(inner, depth + 1)) for inner in node.blocks]
             for inner, (start, end) in zip(node.blocks, bounds):
                 self.spans[inner] = Span(start, end, self._count, node.op is LOOP)
@@ -69,6 +72,9 @@ class Liveness:
 
     def last_use(self, value: Value) -> int:
         return self.uses[value][-1] if self.uses.get(value) else 0
+
+    def last_mention(self, value: Value) -> int:
+        return max(self.last_use(value), self._queried.get(value, 0))
 
     def is_outer(self, value: Value) -> bool:
         """Whether the value comes from outside the innermost open block."""

@@ -25,21 +25,38 @@ _NUMBER_TYPES = {DType.Double: float, DType.Long: int, DType.Bool: bool}
 
 
 def read_trace(graph: Graph) -> Graph:
-    """Needs a graph without objects. Marks the attributes that were frozen when it was traced."""
+    """Needs a graph without objects. Attributes get the types that their uses show."""
     marked, elements = False, False
     for node in walk(graph.nodes):
         if node.op is CONSTANT:
             elements = elements or isinstance(node.attr("value"), Element)
-        else:
+        elif not marked:
             for value in node.outputs:
-                marked = marked or (
-                    value.type.marks.requires_grad is False and value.type.holds_float
-                )
-    if not (marked or elements):
+                if value.type.marks.requires_grad is False and value.type.holds_float:
+                    marked = True
+    attribute_types = _weight_types(graph) if graph.attributes else {}
+    if not (marked or elements or attribute_types):
         return graph
     frozen = _frozen_attributes(graph) if marked else set()
-    inputs = [Value(_as_frozen(v.type), v.name) if v in frozen else v for v in graph.inputs]
+    attribute_types |= {v: _as_frozen(attribute_types.get(v, v.type)) for v in frozen}
+    inputs = [
+        Value(attribute_types[v], v.name) if v in attribute_types else v for v in graph.inputs
+    ]
     return _Reader(_stops(graph, frozen) if marked else set()).run(graph, inputs)
+
+
+def _weight_types(graph: Graph) -> dict[Value, types.Type]:
+    """A `linear` that keeps its input's rank has a matrix for its weight. Without knowing that, no
+    rank after the first layer would be known. A guard checks it, as for any input."""
+    attributes = {value for value in graph.inputs if value.name in graph.attributes}
+    found = {}
+    for node in graph.nodes:
+        if node.kind == "aten::linear" and node.op.known:
+            (source, weight, *_), result = node.inputs, node.outputs[0].type
+            if weight in attributes and weight.type is types.TENSOR and result.dtype is not None:
+                if result.rank and result.rank == source.type.rank:
+                    found[weight] = types.tensor(result.dtype, (None, None))
+    return found
 
 
 def _as_frozen(type_: types.Type) -> types.Type:

@@ -14,7 +14,7 @@ from typing import Any
 from irc.errors import Error
 from irc.ir import op as ops
 from irc.ir import types
-from irc.ir.nodes import NONE, TRUE, Graph, Node, Value, Values
+from irc.ir.nodes import NONE, TRUE, Graph, Node, Value, Values, walk
 from irc.ir.op import Sharing, View
 from irc.ir.types import Type
 from irc.passes import guards
@@ -75,7 +75,9 @@ def _is_contiguous(positions: Tensor) -> bool:
 
 
 def through_heap(graph: Graph, conflicts: Conflicts) -> Graph:
-    out = _Heap(conflicts)
+    start = _first_entangled(graph, conflicts)
+    out = _Heap(conflicts, graph.nodes[:start])
+    graph = graph.replace(nodes=graph.nodes[start:])
     entries = {v: out.allocate(v) for v in graph.inputs if v in out.entangled}
     out.env.update(entries)
     outputs = [out.load(new, old) for new, old in zip(out.inline(graph), graph.outputs)]
@@ -83,13 +85,32 @@ def through_heap(graph: Graph, conflicts: Conflicts) -> Graph:
     return copy_back(out, graph, outputs, finals, conflicts.level)
 
 
+def _first_entangled(graph: Graph, conflicts: Conflicts) -> int:
+    """How many leading nodes can stay as they are. The guards, which look at the memory of the
+    inputs themselves, are among them."""
+    live, entangled = conflicts.live, conflicts.entangled()
+    start = needed_until = 0
+    for index, node in enumerate(graph.nodes):
+        if needed_until < live.position[node]:
+            start = index
+        if any(inner.op.writes for inner in walk([node])):
+            break
+        for value in entangled.intersection(node.outputs):
+            needed_until = max(needed_until, live.last_mention(value))
+    return start
+
+
 class _Heap(Threading):
-    def __init__(self, conflicts: Conflicts) -> None:
+    def __init__(self, conflicts: Conflicts, untouched: Sequence[Node]) -> None:
         super().__init__()
+        self.nodes += untouched
+        skipped = set(walk(untouched))
         self.conflicts, self.level = conflicts, conflicts.level
         self.entangled = conflicts.entangled()
         self.nodes_of = [
-            n for n in conflicts.live.position if not self.entangled.isdisjoint(n.outputs)
+            n
+            for n in conflicts.live.position
+            if n not in skipped and not self.entangled.isdisjoint(n.outputs)
         ]
         self.writes = [
             n for n in conflicts.writes if not self.entangled.isdisjoint(written_operands(n))
