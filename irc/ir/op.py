@@ -6,9 +6,9 @@ The table starts with the structural ops below. `irc.ops` fills in the rest.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -100,11 +100,19 @@ class Op:
         return f"{self.name}.{overload}" if overload else self.name
 
 
+class Declared(NamedTuple):
+    family: str  # The module that declared it. Users' declarations have none, and so come first.
+    schema: str
+    facts: dict[str, Any]
+
+
 class Table:
-    """Operators by name. Schemas are parsed on first use, which keeps start-up short."""
+    """Operators by name. Each is loaded and parsed on first use, which keeps start-up short."""
 
     def __init__(self) -> None:
-        self._declared: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+        self._declared: dict[str, list[Declared]] = {}
+        self._promised: Collection[str] = ()
+        self._load: Callable[[str], None] = lambda name: None
         self._overloads: dict[str, list[Op]] = {}
         self._resolved: dict[tuple[Any, ...], Op] = {}
         self._structural: dict[str, Op] = {}
@@ -115,22 +123,32 @@ class Table:
         op = self._structural[name] = Op(name=name, **facts)
         return op
 
-    def declare(self, schema: str, facts: dict[str, Any]) -> None:
+    def promise(self, names: Collection[str], load: Callable[[str], None]) -> None:
+        """Have `load(name)` declare all overloads of one of `names` when it is first asked for."""
+        self._promised, self._load = names, load
+
+    def declare(self, schema: str, facts: dict[str, Any], family: str = "") -> None:
         name = schema.partition("(")[0].partition(".")[0].strip()
-        self._declared.setdefault(name, []).append((schema, facts))
-        if self._overloads:
+        self._declared.setdefault(name, []).append(Declared(family, schema, facts))
+        if name in self._overloads:
             self._forget()
+
+    def declarations(self, name: str) -> list[Declared]:
+        """Those of one name, in an order that does not depend on what was loaded first."""
+        if name in self._promised:
+            self._load(name)
+        return sorted(self._declared.get(name, ()), key=lambda declared: declared.family)
 
     def override(self, schema: Schema, facts: dict[str, Any]) -> None:
         """Change the facts of the overload with these parameter types, or declare it first."""
-        declared = self._declared.setdefault(schema.name, [])
+        declared = self._declared[schema.name] = self.declarations(schema.name)
         wanted = [parameter.type for parameter in schema.parameters]
-        for i, (text, old) in enumerate(declared):
+        for i, (family, text, old) in enumerate(declared):
             if [parameter.type for parameter in parse_schema(text).parameters] == wanted:
-                declared[i] = (text, old | facts)
+                declared[i] = Declared(family, text, old | facts)
                 break
         else:
-            declared.insert(0, (schema.text, facts))
+            declared.insert(0, Declared("", schema.text, facts))
         self._forget()
 
     def _forget(self) -> None:
@@ -138,13 +156,13 @@ class Table:
             cache.clear()
 
     def names(self) -> list[str]:
-        return sorted({*self._declared, *self._structural})
+        return sorted({*self._promised, *self._declared, *self._structural})
 
     def overloads(self, name: str) -> list[Op]:
         """The declared overloads, then those that write: `name` as `foo_`, and `out=` forms."""
         found = self._overloads.get(name)
         if found is None:
-            found = [_op(parse_schema(text), facts) for text, facts in self._declared.get(name, ())]
+            found = [_op(parse_schema(text), facts) for _, text, facts in self.declarations(name)]
             found = self._overloads[name] = [*found, *self._in_place(name), *_with_out(found)]
         return found
 

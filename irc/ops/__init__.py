@@ -1,9 +1,21 @@
-"""Operators, one file for each family. Importing this package declares them all."""
+"""Operators, one file for each family. A family loads when one of its ops is first asked for.
+
+index.txt says which families declare each name. `pytest tests/test_index.py --refresh` rewrites it.
+Two overloads that take the same operands must stand in one file, in PyTorch's order.
+"""
 
 import importlib
 import os
 
-# Two overloads that take the same operands must stand in one file, in PyTorch's order.
-for _file in sorted(os.listdir(__path__[0])):
-    if _file.endswith(".py") and not _file.startswith("_"):
-        importlib.import_module(f"{__name__}.{_file[:-3]}")
+from irc.ir.op import TABLE
+
+with open(os.path.join(__path__[0], "index.txt"), encoding="utf-8") as _index:
+    _FAMILIES = {name: families for name, *families in map(str.split, _index)}
+
+
+def _load(name: str) -> None:
+    for family in _FAMILIES[name]:
+        importlib.import_module(f"{__name__}.{family}")
+
+
+TABLE.promise(_FAMILIES, _load)

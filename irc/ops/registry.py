@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -42,9 +43,18 @@ class Declaration:
         return self._add("fold", function)
 
 
+def _loading_family() -> str:
+    """The module whose top level is running, whichever helper it declares through."""
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals["__name__"])
+
+
 def declare(*schemas: str, **facts: Any) -> Declaration:
+    family = _loading_family()
     for schema in schemas:
-        TABLE.declare(schema, facts)
+        TABLE.declare(schema, facts, family)
     return Declaration(facts)
 
 
