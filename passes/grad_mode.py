@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from irc.ir.nodes import FALSE, TRUE, Graph, Node, Value, used_in
+from irc.ir.nodes import TRUE, Graph, Node, Value
 from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
 from irc.passes.variables import Threading
 from irc.script.templates import run_script
 
 AUTOGRAD_CALLS = ("aten::grad", "aten::backward", "prim::grad")
-_REBINDING = ("aten::detach_", "aten::requires_grad_")
-_KINDS = ("aten::set_grad_enabled", "aten::is_grad_enabled", "aten::retain_grad", *_REBINDING)
+_KINDS = ("aten::set_grad_enabled", "aten::is_grad_enabled")
 _MODE = "grad mode"
 
 
@@ -55,38 +54,9 @@ class _Resolver(Threading):
         if node.op.schema and kind in _KINDS:
             if kind == "aten::set_grad_enabled":
                 self.variables[_MODE] = node.inputs[0]
-            if kind in _REBINDING:
-                return (self._rebind(node),)
-            if kind == "aten::retain_grad":
-                return self.rebuild(node)
             return [enabled] * len(node.outputs)
         if not any(value.type.holds_tensor for value in node.inputs):
             return self.rebuild(node)
         return self.branch(
             enabled, lambda: self.rebuild(node), lambda: without_grad(self, node), node.outputs
         )
-
-    def _rebind(self, node: Node) -> Value:
-        """These change the history of a tensor, not its values."""
-        tensor = node.inputs[0]
-        if node.kind == "aten::requires_grad_" and node.inputs[1] is TRUE:
-            self.apply("irc::leaf", (tensor,))
-            return tensor
-        if node.kind == "aten::requires_grad_" and node.inputs[1] is not FALSE:
-            raise node.error("requires_grad_ needs a constant flag")
-        if not self._has_one_name(tensor):
-            cause = f"{node.kind} changes a tensor that may have other names"
-            raise node.error(cause, "write `x = x.detach()` instead")
-        result = self.call("aten::detach", tensor, name=tensor.name)
-        self.env.update({old: result for old, new in self.env.items() if new is tensor})
-        return result
-
-    def _has_one_name(self, tensor: Value) -> bool:
-        """Whether the current block made it, and has not passed it on since."""
-        for node in reversed(self.nodes):
-            makes_new = node.op.sharing is Sharing.FRESH or node.kind == "aten::detach"
-            if tensor in node.outputs:
-                return makes_new and not node.blocks
-            if tensor in used_in([node]) and (node.blocks or not makes_new):
-                return False
-        return False

@@ -7,10 +7,13 @@ from typing import Any
 
 from irc.ir import types
 from irc.ir.builder import Builder
+from irc.ir.deadcode import prune
 from irc.ir.dtypes import DType
-from irc.ir.nodes import Node, Value, literal
-from irc.script import Tensor
-from irc.script.templates import run_script
+from irc.ir.nodes import Graph, Node, Value, literal
+from irc.passes.lower import lower
+from irc.script import Tensor, aten, macro
+from irc.script.builtins import Iteration
+from irc.script.templates import Expander, run_script
 
 
 def _check(out: Builder, found: Value, expected: Value, message: str) -> None:
@@ -19,9 +22,10 @@ def _check(out: Builder, found: Value, expected: Value, message: str) -> None:
     out.branch(differs, lambda: out.fail(message, "builtins.ValueError") or (), lambda: ())
 
 
-def type_guards(inputs: Iterable[Value]) -> list[Node]:
+def type_guards(inputs: Sequence[Value]) -> list[Node]:
     """Code that raises unless each input has the dtype, rank and sizes that its type states."""
     out = Builder(pure=False)  # A pure builder would take the types for granted.
+    _real_guard(out, [v for v in inputs if v.type.holds_tensor and v.type.dtype is None])
     for value in inputs:
         type_ = value.type
         if type_.kind != "Tensor" or type_ is types.TENSOR:
@@ -41,14 +45,39 @@ def type_guards(inputs: Iterable[Value]) -> list[Node]:
     return out.nodes
 
 
+def _real_guard(out: Builder, inputs: Sequence[Value]) -> None:
+    """No rule conjugates, so one complex input would make the gradients of the others wrong."""
+    if not inputs:
+        return
+    lists = Expander(True, lambda op: op.name == "aten::values")
+    plain = [Value(value.type.erased, value.name) for value in inputs]
+    run_script(lists, _require_real, _tensors_of(lists, plain))
+    check = lower(Graph(tuple(plain), prune(lists.nodes, ()), ()))
+    out.paste(check.nodes, dict(zip(plain, inputs)))
+
+
+def _require_real(tensors: list[Tensor], names: list[str]) -> None:
+    found = [tensor.is_complex() for tensor in tensors]
+    if aten.any(found):
+        raise ValueError(
+            f"the input '{names[found.index(True)]}' is complex: that is not supported"
+        )
+
+
+@macro
+def _counting(out: Builder, items: Value) -> Iteration:
+    """The indices of a list, in a loop that stays one: unrolled, a guard would fill a page."""
+    return Iteration(out.call("aten::len", items), lambda index: index, unrolls=False)
+
+
 def _described(type_: types.Type) -> str:
     dtype = "" if type_.dtype is None else f"{DType(type_.dtype).common_name} "
     shape = type_.shape
     if shape is None:
-        return f"a {dtype}tensor"
+        return f"a tensor of {dtype.strip()}"
     if any(size is not None for size in shape):
-        return f"a {dtype}tensor of size [{', '.join('*' if n is None else str(n) for n in shape)}]"
-    return f"a {dtype}tensor of {len(shape)} dimension{'s' * (len(shape) != 1)}"
+        return f"a {len(shape)}-d {dtype}tensor of size [{', '.join('*' if n is None else str(n) for n in shape)}]"
+    return f"a {len(shape)}-d {dtype}tensor"
 
 
 def like_guard(value: Value, size: Value, dtype: Value, of: str) -> list[Node]:
@@ -70,10 +99,10 @@ def contiguity_guards(out: Builder, inputs: Iterable[Value]) -> None:
 
 
 def _require_contiguous(tensors: list[Tensor], names: list[str]) -> None:
-    for tensor, name in zip(tensors, names):
-        if not tensor.is_contiguous():
+    for i in _counting(tensors):
+        if not tensors[i].is_contiguous():
             raise ValueError(
-                f"the input '{name}' must be contiguous: that decides whether a write is seen "
+                f"the input '{names[i]}' must be contiguous: that decides whether a write is seen "
                 "through a reshape"
             )
 
@@ -127,9 +156,11 @@ def _require_apart(
     other_names: list[str],
     same: bool,
 ) -> None:
-    for i, tensor in enumerate(written):
-        storage = tensor.as_strided([0], [1], 0)  # No op tests for overlap, but this shows storage.
-        for j in range(i if same else len(others)):
+    for i in _counting(written):
+        storage = written[i].as_strided(
+            [0], [1], 0
+        )  # No op tests for overlap, but this shows storage.
+        for j in range(i) if same else _counting(others):
             if storage.is_set_to(others[j].as_strided([0], [1], 0)):
                 raise ValueError(
                     f"the inputs '{names[i]}' and '{other_names[j]}' share memory, and the program "

@@ -69,9 +69,12 @@ class _Lifter(Threading):
     def _survey(self) -> None:
         """Find what each object is, and which attributes need a value from outside."""
         top_level, held = set(self.graph.nodes), dict[Path, Path]()
+        names: dict[Value, str] = {}  # Of the functions.
         for node in walk(self.graph.nodes):
+            if node.op is ops.CONSTANT and node.attr("name"):
+                names[node.outputs[0]] = node.attr("name")
             if node.kind in _CALLS and not (node.inputs and _grad_mode(node.inputs[0]) is not None):
-                name = node.attr("name") or node.inputs and node.inputs[0].name
+                name = node.attr("name") or next(names.get(v, v.name) for v in (*node.inputs, NONE))
                 raise node.error(
                     f"the body of the call to '{name}' is not in the text",
                     "print the model's `.inlined_graph`, not its `.graph`",

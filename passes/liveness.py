@@ -29,6 +29,7 @@ class Liveness:
         self._queried: dict[Value, int] = {}
         self._count = 0
         self.end = self._number(graph, 0)
+        self.loops = [span for span in self.spans.values() if span.repeats]
 
     def _number(self, block: Block, depth: int) -> int:
         self._depth.update(dict.fromkeys(block.inputs, depth))

@@ -14,15 +14,16 @@ from irc.ir.emitter import constant
 from irc.ir.nodes import NONE, Block, Graph, Literal, Node, Uninitialized, Value, Values, literal
 from irc.ir.op import IF, LOOP, TABLE, Op, View
 from irc.ops.copies import follow
-from irc.passes import scatters
 from irc.passes.ownership import Ownership, Site
-from irc.script.templates import Expander, Expands, run_script
+from irc.script.templates import Expander, Expands
 
+_UNUSED = (Value(types.ANY, "_"),)  # PyTorch needs a name even for a result that nothing reads.
 _BLANKS = {"bool": False, "int": 0, "float": 0.0, "Scalar": 0, "str": "", "Device": "cpu"}
 
 
 def lower(graph: Graph, expands: Expands | None = None, tensors: bool = True) -> Graph:
-    """Needs a functionalized graph. Without `tensors`, only lists and dicts change in place.
+    """Needs a functionalized graph. Without `tensors`, only lists and dicts change in place:
+    `with_scatters` must have run.
     Views that it `expands` are decomposed."""
     if not any(_needs_lowering(op) for op in graph.ops):
         return graph
@@ -66,7 +67,6 @@ class _Plan(Ownership):
 
     def __init__(self, graph: Graph, tensors: bool) -> None:
         super().__init__(graph)
-        self.tensors = tensors
         self.copied: set[Site] = set()
         self.cloned: set[Value] = set()  # Small views, copied in place of their large base.
         self.same: dict[Value, Value] = {}  # The older value that is the very same object.
@@ -151,7 +151,7 @@ class _Lowering(Expander):
             given = self.call("aten::__isnot__", target, NONE)
             self.branch(given, lambda: self._write_back(self.narrow(target), value), tuple)
         elif kind == "Tensor":
-            self.call("aten::copy_", target, self.narrow(value), False)
+            self.call("aten::copy_", target, self.narrow(value), False, name="_")
         elif kind == "Tuple":
             for pair in zip(self.unpack(target), self.unpack(self.narrow(value))):
                 self._write_back(*pair)
@@ -178,8 +178,6 @@ class _Lowering(Expander):
             return self.rebuild(node)
         if node.kind == "irc::overwrite":
             return (self._overwrite(*node.inputs),)
-        if node.kind == "irc::put" and not self.plan.tensors:
-            return (scatters.pure_put(self, node.inputs, self.expands),)
         copied = (original, 0) in self.plan.copied
         ours = node.kind.startswith("irc::") and not node.op.effect
         if ours or (original in self.plan.updates and not copied):
@@ -194,8 +192,6 @@ class _Lowering(Expander):
         return [self._clone(v) if v in self.plan.cloned else v for v in outputs]
 
     def _overwrite(self, history: Value, value: Value) -> Value:
-        if not self.plan.tensors:
-            return run_script(self, scatters.overwritten, (history, value), self.expands)[0]
         result = self._clone(history)
         self.call("aten::copy_", *(self.call("aten::detach", v) for v in (result, value)), False)
         return result
@@ -203,14 +199,14 @@ class _Lowering(Expander):
     def _write(self, op: Op, base: Value, operands: Values) -> None:
         assert op.in_place
         if op.name != "irc::put":
-            self.apply(op.in_place, (base, *map(self.defined, operands)))
+            self.apply(op.in_place, (base, *map(self.defined, operands)), (), _UNUSED)
             return
         value, accumulate, *path = operands
         view = follow(self, base, *path)
         if constant(accumulate):
-            self.call("aten::add_", view, value, 1)
+            self.call("aten::add_", view, value, 1, name="_")
         else:
-            self.call("aten::copy_", view, value, False)
+            self.call("aten::copy_", view, value, False, name="_")
 
     def _lower_if(self, original: Node, node: Node) -> Sequence[Value]:
         arms = [self.capture(lambda: self._yields(block, node.outputs)) for block in node.blocks]  # noqa: B023

@@ -29,6 +29,7 @@ from irc.passes.lower import lower
 from irc.passes.marks import flags, mark_requires_grad
 from irc.passes.prepare import Program
 from irc.passes.profile import observed_input_types, profile
+from irc.passes.scatters import with_scatters
 from irc.passes.specialize import specialize
 from irc.passes.subgraphs import REGION, differentiate_regions, subgraphs
 from irc.passes.wrt import candidates
@@ -49,7 +50,7 @@ class Pass(NamedTuple):
 
 def _functionalize(graph: Graph, options: Options) -> Graph:
     program = Program(graph, options.wrt)
-    return without_dead_code(lower(program.runnable(), tensors=False))
+    return without_dead_code(lower(with_scatters(program.runnable()), tensors=False))
 
 
 def _lower_autograd(graph: Graph, options: Options) -> Graph:

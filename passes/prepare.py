@@ -13,6 +13,7 @@ from irc.ir.verifier import verify
 from irc.passes.grad_mode import AUTOGRAD_CALLS, resolve_grad_mode
 from irc.passes.inline import inline
 from irc.passes.lift import lift_attributes, lift_constants
+from irc.passes.rebinding import rebind
 from irc.passes.requires_grad import answer_requires_grad, differentiable_inputs, varied
 from irc.passes.specialize import assume_sizes, refold, specialize, without_rule
 from irc.passes.traces import read_trace
@@ -22,7 +23,7 @@ from irc.passes.wrt import candidates
 def as_function(graph: Graph, static: bool = False) -> Graph:
     """A graph with no subgraphs, objects, tensor constants or grad mode. It may still write."""
     verify(graph, overloads=False)
-    for step in (inline, lift_attributes, lift_constants, read_trace):
+    for step in (inline, lift_attributes, lift_constants, read_trace, rebind):
         graph = step(graph)
     return resolve_grad_mode(assume_sizes(graph) if static else graph)
 

@@ -49,7 +49,21 @@ def _broadcast(first: list[int], second: list[int]) -> list[int]:
     return [b if a == 1 else a for a, b in pairs]
 
 
+def _replaced(container: Any, place: Any, item: Any) -> Any:
+    result = container.copy()
+    result[place] = item
+    return result
+
+
+def _deleted(container: Any, place: Any) -> Any:
+    result = container.copy()
+    del result[place]
+    return result
+
+
 NAMESPACE: dict[str, Any] = {
+    "replaced": _replaced,
+    "deleted": _deleted,
     "math": math,
     "warn": warnings.warn,
     "divide": _divide,

@@ -16,13 +16,14 @@ from irc.ir import types
 from irc.ir.annotations import read_attributes, read_type
 from irc.ir.limits import MAX_NESTING, compiling
 from irc.ir.nodes import Attributes, Block, Graph, Node, Origin, Value, Values, Verbatim
+from irc.ir.old_spellings import modernized
 from irc.ir.op import CONSTANT, TABLE
+from irc.ir.pasted import cleaned
 from irc.ir.types import Type
 from irc.ir.untyped import guess_types
 
 _T = TypeVar("_T")
 
-_LOG_PREFIX = re.compile(r"^[ \t]*\[(?:DUMP|UPDATE|DEBUG) [^\]\n]*\]", re.MULTILINE)
 _HEAD = r"(?:(%[^=]*(?:=[^=]*)*?)?=\s*)?"
 _ATTRIBUTES = r'(?:\[((?:[^"\]]++|"(?:[^"\\]|\\.)*+"|\])*?)\])?'
 _OPERANDS = r"\(\s*(%[^)]*(?:\)[^)]*)*?)?\)"
@@ -31,6 +32,7 @@ _NODE = re.compile(_HEAD + r"(\w+::\w+)" + _ATTRIBUTES + _OPERANDS + _TRAILER)
 # The first parentheses of a Python op hold Python text, which need not be balanced.
 _PYTHON_NODE = re.compile(_HEAD + r"(\^[^\[(]+)" + _ATTRIBUTES + r"\((.*)\)" + _OPERANDS + _TRAILER)
 _LISTED = re.compile(r"[^(]*\((.*?)\)\s*[:{;]?\s*(?:#.*)?", re.DOTALL)
+_INNER_COMMENT = re.compile(r"[ \t]#.*")
 _NEXT_VALUE = re.compile(r"\s*(?:,|\n)\s*%")
 _SECTION = re.compile(r"with +([\w:]+)_\d+(\.backward)? *=")
 _HEADER_NOTE = re.compile(r" # note: (.*)")
@@ -88,9 +90,8 @@ def parse(text: str, name: str = "<text>", index: int | None = None) -> Graph:
 
 
 def _split(document: Document) -> list[_Nested]:
-    text = _LOG_PREFIX.sub(lambda prefix: " " * len(prefix[0]), document.text)
     try:
-        found: Any = _parser().parse(text)
+        found: Any = _parser().parse(cleaned(document.text))
     except UnexpectedInput as error:
         cause, hint = "expected a node here", "a node reads `%y : Type = ns::op(%x)`"
         if isinstance(error, UnexpectedToken):
@@ -142,7 +143,11 @@ class _Reader:
             start, position = position, position + 1
             while position < count and body[position].__class__ is _Nested:
                 position += 1
-            nodes.append(self.node(body[start], body[start + 1 : position]))
+            node = self.node(body[start], body[start + 1 : position])
+            if node.op.known and not node.blocks:
+                nodes.append(node)
+            else:
+                nodes += modernized(node)
         outputs = self.use(lines.closing, self.listed(lines.closing))
         while len(self.scope) > outer:
             self.scope.popitem()
@@ -196,7 +201,7 @@ class _Reader:
         return named[1], attrs
 
     def listed(self, line: Token) -> str:
-        match = _LISTED.fullmatch(line)
+        match = _LISTED.fullmatch(_INNER_COMMENT.sub("", line) if "\n" in line else line)
         if not match:
             raise self.error(line, "(", "expected a list of values in parentheses")
         return match[1].strip()

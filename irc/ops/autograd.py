@@ -62,9 +62,18 @@ declare("irc::leaf(Tensor self) -> ()", effect=True, differentiable=False)
 # (outputs, their gradients, create_graph, allow_unused, sources...) -> a gradient for each source.
 GRAD = TABLE.structural("irc::grad", effect=True)
 
+# These change a tensor's history or shape, but not its memory.
 declare(
     "aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)",
     "aten::detach_(Tensor(a!) self) -> Tensor(a!)",
+    "aten::unsqueeze_(Tensor(a!) self, int dim) -> Tensor(a!)",
+    "aten::squeeze_(Tensor(a!) self) -> Tensor(a!)",
+    "aten::squeeze_.dim(Tensor(a!) self, int dim) -> Tensor(a!)",
+    "aten::squeeze_.dims(Tensor(a!) self, int[] dim) -> Tensor(a!)",
+    "aten::t_(Tensor(a!) self) -> Tensor(a!)",
+    "aten::transpose_(Tensor(a!) self, int dim0, int dim1) -> Tensor(a!)",
+    "aten::swapaxes_(Tensor(a!) self, int axis0, int axis1) -> Tensor(a!)",
+    "aten::swapdims_(Tensor(a!) self, int dim0, int dim1) -> Tensor(a!)",
 )
 declare(
     "aten::is_grad_enabled() -> bool",

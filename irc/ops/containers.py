@@ -158,13 +158,19 @@ inserted = _moves(
 _REPLACING = dict(
     typing=_grown(0), fold=_storing("irc::set_item", "__setitem__"), in_place="aten::_set_item"
 )
-with_item = _moves(None, "irc::set_item(t[] self, int idx, t el) -> t[]", **_REPLACING)
+with_item = _moves("replaced({all})", "irc::set_item(t[] self, int idx, t el) -> t[]", **_REPLACING)
 with_entry = _moves(
-    None, "irc::set_item(Dict({key}, t) self, {key} key, t el) -> Dict({key}, t)", **_REPLACING
+    "replaced({all})",
+    "irc::set_item(Dict({key}, t) self, {key} key, t el) -> Dict({key}, t)",
+    **_REPLACING,
 )
-without_item = _moves(None, "irc::delete(t[] self, int idx) -> t[]", in_place="aten::Delete")
+without_item = _moves(
+    "deleted({all})", "irc::delete(t[] self, int idx) -> t[]", in_place="aten::Delete"
+)
 without_entry = _moves(
-    None, "irc::delete(Dict({key}, t) self, {key} key) -> Dict({key}, t)", in_place="aten::Delete"
+    "deleted({all})",
+    "irc::delete(Dict({key}, t) self, {key} key) -> Dict({key}, t)",
+    in_place="aten::Delete",
 )
 joined = _moves("{0} + {1}", "aten::add.t(t[] a, t[] b) -> t[]", in_place="aten::extend")
 sliced = _moves(

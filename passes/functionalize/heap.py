@@ -8,6 +8,7 @@ is a slot alone. This is always right, and each write costs a copy of its tensor
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ _TENSOR_REFERENCE = types.tuple_of((types.INT, types.TENSOR, types.INT))
 
 def _allocate(heap: list[Tensor], tensor: Tensor) -> Any:
     positions = aten.arange(tensor.numel(), device=tensor.device).reshape(tensor.size())
-    return internal.append(heap, tensor.flatten()), (len(heap), positions, len(heap))
+    return internal.append(heap, tensor.flatten().clone()), (len(heap), positions, len(heap))
 
 
 def _detach(heap: list[Tensor], reference: Reference) -> Any:
@@ -115,37 +116,52 @@ class _Heap(Threading):
         self.writes = [
             n for n in conflicts.writes if not self.entangled.isdisjoint(written_operands(n))
         ]
+        self.write_positions = [conflicts.live.position[node] for node in self.writes]
+        maybe = (node for node in self.nodes_of if node.op.sharing is Sharing.MAYBE)
+        self.copying = {node for node in maybe if not self._sharing_shows(node)}
         self._check()
         parts = (part for node in self.writes for part in written_operands(node))
         self.heaps = list(dict.fromkeys(part.type.erased for part in parts))
         for type_ in self.heaps:
             self.variables[type_] = self.make_list([], type_, "heap")
 
+    def _sharing_shows(self, node: Node) -> bool:
+        """Whether a write could tell if the node's result is its operand's memory or a copy."""
+        live, start = self.conflicts.live, self.conflicts.live.position[node]
+        holders = self._aliases(node.outputs)
+        if any(value not in self.conflicts.defs for value in holders):
+            return True  # A loop carries it.
+        end = max(map(live.last_use, holders))
+        end = max([end, *(s.after for s in live.loops if start < s.start <= end)])
+        return bisect_right(self.write_positions, end) > bisect_right(self.write_positions, start)
+
+    def _aliases(self, values: Iterable[Value]) -> set[Value]:
+        return self.conflicts.reachable(values, self.conflicts.holds_level)
+
     def _check(self) -> None:
         """Refuse what even the run cannot decide."""
-        conflicts, layouts = self.conflicts, Layouts(self.conflicts)
+        strided = []
         for node in self.nodes_of:
-            op = node.op
-            unknown = op.sharing is Sharing.MAYBE and not (op.returns_self or op.view)
-            if unknown or op.name == "aten::as_strided" or _narrows_union(node):
+            op, unsure = node.op, node.op.sharing is Sharing.MAYBE and node not in self.copying
+            if op.name == "aten::as_strided" or _narrows_union(node):
                 raise self._refusal(node, "may share memory with its operand")
-        strided = [n for n in self.nodes_of if n.op.view and n.op.sharing is Sharing.MAYBE]
-        if strided:
-            inputs = [value for value in conflicts.graph.inputs if value in self.entangled]
-            fresh = [n for n in self.nodes_of if n.op.sharing is Sharing.FRESH and not n.blocks]
-            roots = [*inputs, *(v for n in fresh for v in n.outputs if v in self.entangled)]
-            for node in strided:
-                sources = (
-                    v
-                    for v in roots
-                    if node.inputs[0] in conflicts.reachable([v], conflicts.holds_level)
-                )
-                if not all(map(layouts.is_ordered, sources)):
-                    raise self._refusal(node, "shares memory or not, depending on strides")
-            guards.contiguity_guards(self, layouts.assumed)
+            if unsure and op.view:
+                strided.append(node)
+            elif unsure and not op.returns_self:
+                raise self._refusal(node, "may share memory with its operand")
+        if not strided:
+            return
+        layouts = Layouts(self.conflicts)
+        made = [n for n in self.nodes_of if n.op.sharing is Sharing.FRESH and not n.blocks]
+        for root in (*self.conflicts.graph.inputs, *(v for node in made for v in node.outputs)):
+            aliases = self._aliases([root]) if root in self.entangled else ()
+            node = next((node for node in strided if node.inputs[0] in aliases), None)
+            if node and not layouts.is_ordered(root):
+                raise self._refusal(node, "shares memory or not, depending on strides")
+        guards.contiguity_guards(self, layouts.assumed)
 
     def _refusal(self, node: Node, why: str) -> Error:
-        aliases = self.conflicts.reachable(node.inputs, self.conflicts.holds_level)
+        aliases = self._aliases(node.inputs)
         seen = (w for w in self.writes if not aliases.isdisjoint(written_operands(w)))
         write = next(seen, self.writes[0])
         where = f" on line {node.origin.line}" if node.origin else ""
@@ -157,7 +173,7 @@ class _Heap(Threading):
         return error
 
     def may_be_written(self, value: Value) -> bool:
-        aliases = self.conflicts.reachable([value], self.conflicts.holds_level)
+        aliases = self._aliases([value])
         return any(not aliases.isdisjoint(written_operands(write)) for write in self.writes)
 
     def _lives_here(self, type_: Type) -> bool:
@@ -252,7 +268,7 @@ class _Heap(Threading):
         loaded = node.with_inputs(map(self.load, node.inputs, original.inputs))
         if op.writes:
             return self._step_write(original, node, loaded)
-        if op.sharing is Sharing.FRESH or not self.level(types.TENSOR):
+        if op.sharing is Sharing.FRESH or original in self.copying or not self.level(types.TENSOR):
             return self._allocated(original, self.rebuild(loaded))
         if original.inputs[0] not in self.entangled or self.entangled.isdisjoint(original.outputs):
             return self._allocated(original, self.rebuild(loaded))

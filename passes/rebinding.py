@@ -1,0 +1,66 @@
+"""In-place ops that change a tensor's shape or history, but not its memory.
+
+`x.unsqueeze_(0)` is `x = x.unsqueeze(0)`, if `x` is the only name that the tensor has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irc.ir.nodes import FALSE, TRUE, Block, Graph, Node, Value, used_in
+from irc.ir.op import Sharing
+from irc.ir.rewrite import Rewriter
+
+_RESHAPING = "unsqueeze squeeze t transpose swapaxes swapdims".split()
+_PLAIN_FORMS = {f"aten::{name}_": f"aten::{name}" for name in (*_RESHAPING, "detach")}
+_FLAG = "aten::requires_grad_"
+
+
+def rebind(graph: Graph) -> Graph:
+    return _Rebinder().run(graph) if graph.uses(_FLAG, *_PLAIN_FORMS) else graph
+
+
+class _Rebinder(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.alone: set[Value] = set()  # Made by the current block, and not passed on since.
+        self.renamed: dict[Value, Value] = {}
+        self.lookup = self._latest
+
+    def _latest(self, value: Value, default: Value) -> Value:
+        value = self.env.get(value, default)
+        while value in self.renamed:
+            value = self.renamed[value]
+        return value
+
+    def inline(self, block: Block) -> list[Value]:
+        outer, self.alone = self.alone, set()
+        outputs = super().inline(block)
+        self.alone = outer
+        return outputs
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        if node.op.known and node.kind == _FLAG and node.inputs[1] is TRUE:
+            self.apply("irc::leaf", node.inputs[:1])
+            return node.inputs[:1]
+        if node.op.known and (node.kind == _FLAG or node.kind in _PLAIN_FORMS):
+            return (self._rebound(node),)
+        results = self.rebuild(node)
+        may_be_operand = node.blocks or node.op.sharing in (Sharing.MAYBE, Sharing.HOLDS)
+        if may_be_operand and node.kind != "aten::reshape":
+            self.alone.difference_update(used_in([node]))
+        elif not node.op.writes:
+            self.alone.update(results)
+        return results
+
+    def _rebound(self, node: Node) -> Value:
+        tensor, *args = node.inputs
+        if node.kind == _FLAG and args.pop() is not FALSE:
+            raise node.error("requires_grad_ needs a constant flag")
+        kind = _PLAIN_FORMS.get(node.kind, "aten::detach")
+        if tensor not in self.alone:
+            hint = f"assign the result of {kind.partition('::')[2]}(), which changes nothing"
+            raise node.error(f"{node.kind} changes a tensor that may have other names", hint)
+        result = self.renamed[tensor] = self.call(kind, tensor, *args, name=tensor.name)
+        self.alone.add(result)
+        return result
