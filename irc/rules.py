@@ -4,18 +4,33 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import runpy
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar
 
 from irc.errors import Document, Error, nearest
-from irc.ir.op import TABLE, Script
-from irc.ir.schema import parse_schema
-from irc.script.source import source_of
+from irc.ir import types
+from irc.ir.builder import Builder
+from irc.ir.nodes import FALSE, Value
+from irc.ir.op import TABLE, Script, Sharing
+from irc.ir.schema import Schema, parse_schema
+from irc.passes.python_ops import declared_name
+from irc.script import macro
+from irc.script.calls import as_value
+from irc.script.interpreter import Interpreter
+from irc.script.source import Source, source_of
+from irc.script.subset import checked_names
 
 _Script = TypeVar("_Script", bound=Script)
+_NAME = re.compile(r"\w+::\w+|\^[^(]+")
+_DEEPEST_DEFINITION = 8
+# What the facts of a built-in op promised need not hold for a user's script.
+_UNPROMISED = dict(custom=True, differentiable=True, inference_only=False, linear=False)
+_NO_SHORTCUTS = dict.fromkeys(("accumulate", "fold"))
 
 
 def rule(op: str, **facts: Any) -> Callable[[_Script], _Script]:
@@ -24,16 +39,15 @@ def rule(op: str, **facts: Any) -> Callable[[_Script], _Script]:
     `op` is a schema, or a name such as `mylib::op` or `^MyFunction`. A script that returns
     `result, backward` is a rule, and any other is a decomposition. See docs/rules.md.
     """
+    if not isinstance(op, str):
+        raise Error("irc.rule needs the op's name or schema", hint='write @irc.rule("mylib::op")')
 
     def register(script: _Script) -> _Script:
-        tree = source_of(script).tree
-        own = _as_rule(script, tree, op) if _returns_backward(tree) else _as_definition(script)
-        if "(" not in op and TABLE.overloads(op):
-            schemas = _overloads_for(op, tree)
-        else:
-            schemas = [op if "(" in op else _schema_from(op, tree)]
-        for text in schemas:
-            TABLE.override(parse_schema(text), own | facts)
+        if not isinstance(script, FunctionType):
+            raise Error(f"the rule for {op} is not a function", hint="write it with `def`")
+        source, names = source_of(script), checked_names(script)
+        for schema in _schemas(op.strip(), source):
+            TABLE.override(schema, _facts(schema, source, names) | facts)
         return script
 
     return register
@@ -54,8 +68,69 @@ def load_rules(path: str | os.PathLike[str]) -> None:
         raise Error(cause, document=Document(name, text), line=line or 0) from error
 
 
+def _schemas(op: str, source: Source) -> list[Schema]:
+    written, bracket, signature = op.partition("(")
+    name = declared_name(written)
+    if bracket:
+        schema = parse_schema(name + bracket + signature)
+        if not (_takes(source.tree, schema) or source.tree.args.defaults):
+            listed = ", ".join(parameter.name for parameter in schema.parameters)
+            raise source.error(source.tree, f"it must take the parameters of {written}: ({listed})")
+        return [schema]
+    if not _NAME.fullmatch(op):
+        hint = nearest(f"aten::{op}", TABLE.names()) or "write 'mylib::op' or '^MyFunction'"
+        raise Error(f"'{op}' is not the name of an op", hint=hint)
+    TABLE.restore(name)
+    if not TABLE.overloads(name):
+        return [parse_schema(name + _signature(source.tree))]
+    declared = [each.schema for each in TABLE.overloads(name) if each.schema and not each.writes]
+    declared = [s for s in declared if any(result.type.holds_tensor for result in s.results)]
+    found = [schema for schema in declared if _takes(source.tree, schema)]
+    if not found:
+        listed = "; ".join(schema.text for schema in declared) or "none that make new tensors"
+        cause = f"no overload of {name} has its parameters. The overloads are: {listed}"
+        raise source.error(source.tree, cause)
+    return found
+
+
+def _parameters(tree: ast.FunctionDef) -> list[ast.arg]:
+    return [*tree.args.args, *tree.args.kwonlyargs]
+
+
+def _takes(tree: ast.FunctionDef, schema: Schema) -> bool:
+    return len(schema.parameters) == len(_parameters(tree)) or bool(tree.args.vararg)
+
+
+def _signature(tree: ast.FunctionDef) -> str:
+    """Takes any operand where the script has no annotation, and gives tensors or lists of them."""
+    returned = _last_returned(tree)
+    if _returns_backward(tree):
+        returned = returned[0].elts if isinstance(returned[0], ast.Tuple) else returned[:-1]
+    results = ["Tensor" + "[]" * isinstance(v, (ast.List, ast.ListComp)) for v in returned]
+    parameters = [
+        f"{_annotated_type(arg) or f't{i}'} {arg.arg}" for i, arg in enumerate(_parameters(tree))
+    ]
+    listed = ", ".join(parameters + ["..."] * bool(tree.args.vararg))
+    return f"({listed}) -> ({', '.join(results or ['Tensor'])})"
+
+
+def _annotated_type(arg: ast.arg) -> str | None:
+    words = re.findall(r"\w+", ast.unparse(arg.annotation)) if arg.annotation else []
+    kinds = {"Tensor", "int", "float", "bool", "str"}.intersection(words)
+    if len(kinds) != 1:
+        return None
+    is_list = not {"list", "List", "tuple", "Tuple", "Sequence"}.isdisjoint(words)
+    is_optional = "None" in words or "Optional" in words
+    if is_list and is_optional:
+        return None
+    kind = "Scalar" if kinds == {"float"} and not is_list else kinds.pop()  # An int will do too.
+    return kind + "[]" * is_list + "?" * is_optional
+
+
 def _last_returned(tree: ast.FunctionDef) -> list[ast.expr]:
     last = tree.body[-1]
+    while isinstance(last, ast.If):
+        last = last.body[-1]
     if not isinstance(last, ast.Return) or last.value is None:
         return []
     return last.value.elts if isinstance(last.value, ast.Tuple) else [last.value]
@@ -67,51 +142,69 @@ def _returns_backward(tree: ast.FunctionDef) -> bool:
     return any(isinstance(v, ast.Lambda) or getattr(v, "id", None) in inner for v in returned)
 
 
-def _as_definition(script: Script) -> dict[str, Any]:
-    return dict(decomposition=script, rule=None, accumulate=None, differentiable=True, fold=None)
+def _facts(schema: Schema, source: Source, names: set[str]) -> dict[str, Any]:
+    facts: dict[str, Any] = _UNPROMISED | _NO_SHORTCUTS
+    if any("!" in parameter.alias for parameter in schema.parameters):
+        raise source.error(source.tree, f"{schema.name} writes an operand, which a script cannot")
+    if not _returns_backward(source.tree):
+        draws = any(op.random for name in names for op in TABLE.overloads(f"aten::{name}"))
+        facts |= dict(rule=None, decomposition=_definition(schema, source, False))
+        return facts | ({"random": True} if draws else {})
+    namespace, _, name = schema.name.partition("::")
+    calls_itself = "original" in names or (
+        name in names and (namespace in names or namespace == "aten")
+    )
+    if calls_itself and namespace == "python":
+        raise source.error(source.tree, "a Python op has no body in the text: compute its result")
+    if not calls_itself and not any(each.family for each in TABLE.declarations(schema.name)):
+        facts["decomposition"] = _definition(schema, source, True)
+    return facts | {"rule": source.function}
 
 
-def _as_rule(script: Script, tree: ast.FunctionDef, op: str) -> dict[str, Any]:
-    """What the built-in rule's facts promised need not hold for this one."""
-    facts: dict[str, Any] = dict(rule=script, broadcasts=True, differentiable=True, linear=False)
-    facts |= dict(accumulate=None, inference_only=False, fold=None, custom=True)
-    name = op.partition("(")[0].partition(".")[0]
-    words = {getattr(n, "id", None) or getattr(n, "attr", None) for n in ast.walk(tree)}
-    calls_itself = "original" in words or ("ops" in words and name.partition("::")[2] in words)
-    if not calls_itself and not name.startswith(("aten::", "prim::")):
+def _definition(schema: Schema, source: Source, is_rule: bool) -> Script:
+    """The script that computes an op's results, checked against its schema."""
+    depth = 0
 
-        def forward(*args: Any) -> Any:
-            results = script(*args)[:-1]
-            return results[0] if len(results) == 1 else results
+    def compute(out: Builder, *args: Value) -> tuple[Value, ...]:
+        nonlocal depth
+        if depth > _DEEPEST_DEFINITION:
+            raise source.error(source.tree, f"it defines {schema.name} by itself")
+        depth += 1
+        try:
+            returned = Interpreter(out, {"wants": lambda _: FALSE}).call(source.function, args)
+        finally:
+            depth -= 1
+        if out.raised:
+            return ()
+        parts = returned if isinstance(returned, tuple) else (returned,)
+        parts = parts[:-1] if is_rule else parts
+        if len(parts) == 1 < len(schema.results) and isinstance(parts[0], tuple):
+            parts = parts[0]
+        results = [as_value(out, part) for part in parts]
+        given, declared = [v.type.erased for v in results], [r.type for r in schema.results]
+        if len(given) != len(declared) or not all(map(types.accepts, declared, given)):
+            raise source.error(
+                source.tree, f"it returns {given}, but {schema.name} gives {declared}"
+            )
+        return tuple(_unshared(out, results) if is_rule else results)
 
-        facts["decomposition"] = forward
-    return facts
+    run = macro(compute)
+
+    def definition(*args: Any) -> Any:
+        return run(*args)
+
+    return definition
 
 
-def _parameters(tree: ast.FunctionDef) -> list[str]:
-    return [arg.arg for arg in (*tree.args.args, *tree.args.kwonlyargs)]
+def _unshared(out: Builder, results: list[Value]) -> list[Value]:
+    """An op that stays whole is taken to make new tensors, though its script may return `x`."""
+    seen: set[Value] = set()
 
+    def fresh(tensor: Value) -> Value:
+        node = out.defs.get(tensor)
+        if node and not node.blocks and node.op.sharing is Sharing.FRESH and tensor not in seen:
+            seen.add(tensor)
+            return tensor
+        return out.call("aten::clone", tensor, None)
 
-def _overloads_for(name: str, tree: ast.FunctionDef) -> list[str]:
-    """The overloads on tensors that have as many parameters as the script."""
-    count = len(_parameters(tree))
-    schemas = [op.schema for op in TABLE.overloads(name) if op.schema and not op.writes]
-    schemas = [s for s in schemas if any(result.type.holds_tensor for result in s.results)]
-    found = [s.text for s in schemas if len(s.parameters) == count or tree.args.vararg]
-    if not found:
-        hint = f"its schemas are: {'; '.join(schema.text for schema in schemas)}"
-        raise Error(f"no overload of {name} has the {count} parameters of {tree.name}", hint=hint)
-    return found
-
-
-def _schema_from(name: str, tree: ast.FunctionDef) -> str:
-    """A schema that takes any operands, and gives as many tensors as the script returns."""
-    if "::" not in name and not name.startswith("^"):
-        hint = nearest(f"aten::{name}", TABLE.names()) or "write 'mylib::op' or '^MyFunction'"
-        raise Error(f"'{name}' is not the name of an op", hint=hint)
-    returned = _last_returned(tree)
-    if _returns_backward(tree):
-        returned = returned[0].elts if isinstance(returned[0], ast.Tuple) else returned[:-1]
-    parameters = [f"t{i} {parameter}" for i, parameter in enumerate(_parameters(tree))]
-    listed = ", ".join(parameters + ["..."] * bool(tree.args.vararg))
-    return f"{name}({listed}) -> ({', '.join(['Tensor'] * max(len(returned), 1))})"
+    return [out.map_tensors(fresh, result) for result in results]

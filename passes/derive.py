@@ -12,6 +12,7 @@ from irc.passes.differentiate import Derivative, reverse
 from irc.passes.outputs import flatten_outputs
 from irc.passes.prepare import Program
 from irc.passes.wrt import nothing_reached
+from irc.script.templates import refusal
 
 Runs = Sequence[Mapping[str, Any]] | Mapping[str, Any]  # Example inputs by name, for each run.
 
@@ -30,6 +31,8 @@ def primals(
     for positions in program.candidates:
         primal = program.typed(positions, input_types)
         raise_first(opaque.obstacles(primal))
+        if cause := refusal(primal.nodes):
+            raise primal.nodes[-1].error(cause)
         yield primal, [primal.inputs[i] for i in positions]
 
 

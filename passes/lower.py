@@ -54,12 +54,15 @@ def _apart_from_written(graph: Graph) -> Graph:
 
 
 def _needs_lowering(op: Op) -> bool:
-    return bool(op.in_place or op.writes) or op.name.startswith(("irc::", "^")) or op in (IF, LOOP)
+    ours = op.custom or op.name.startswith("irc::")
+    return bool(op.in_place or op.writes) or ours or op in (IF, LOOP)
 
 
 def _is_notation(op: Op) -> bool:
     """Whether an op exists only for us, and its decomposition is how PyTorch says it."""
-    return op.name.startswith(("irc::conform", "irc::assume", "irc::batch_norm", "^"))
+    if op.custom and not op.rule:
+        return True
+    return op.name.startswith(("irc::conform", "irc::assume", "irc::batch_norm", "python::"))
 
 
 class _Plan(Ownership):

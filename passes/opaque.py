@@ -19,12 +19,10 @@ def obstacles(graph: Graph) -> Iterator[Error]:
     for value in graph.inputs:
         if types.contains(value.type, _is_unprintable):
             yield graph.error(f"the input {value} has the unsupported type {value.type}")
-    if all(
-        op.known and op not in (CONSTANT, IS_INSTANCE) and op.name[0] != "^" for op in graph.ops
-    ):
+    if all(op.known and op not in (CONSTANT, IS_INSTANCE) for op in graph.ops):
         return
     for node in walk(graph.nodes):
-        if node.kind.startswith("^") and not node.op.decomposition:
+        if node.kind.startswith("^"):
             yield node.error(
                 f"the Python op {node.kind} has no body in the text",
                 "define it with --rules, or write it in TorchScript",

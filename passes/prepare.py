@@ -23,7 +23,12 @@ from irc.passes.wrt import candidates
 def as_function(graph: Graph, static: bool = False) -> Graph:
     """A graph with no subgraphs, objects, tensor constants or grad mode. It may still write."""
     verify(graph, overloads=False)
-    for step in (inline, lift_attributes, lift_constants, read_trace, rebind):
+    graph = inline(graph)
+    if any(op.name.startswith("^") for op in graph.ops):
+        from irc.passes.python_ops import bind_python_ops
+
+        graph = bind_python_ops(graph)
+    for step in (lift_attributes, lift_constants, read_trace, rebind):
         graph = step(graph)
     return resolve_grad_mode(assume_sizes(graph) if static else graph)
 

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from irc.errors import Error, nearest
+from irc.ir.emitter import constant
 from irc.ir.nodes import Graph, Value, walk
+from irc.ir.op import RAISE
 from irc.ir.printer import legal_name
 from irc.passes.requires_grad import may_require_grad, varied
 
@@ -55,6 +57,10 @@ def nothing_reached(graph: Graph, sources: Sequence[Value]) -> Error:
     """Says where the gradient stops."""
     if not sources:
         return graph.error("no input can hold a float tensor, so there is nothing to differentiate")
+    if graph.nodes and graph.nodes[-1].op is RAISE:
+        message = constant(graph.nodes[-1].inputs[0])
+        said = f": {message}" if isinstance(message, str) else ""
+        return graph.nodes[-1].error(f"the program always raises an exception{said}")
     active = varied(graph.nodes, sources)
     stops = [
         node

@@ -101,7 +101,7 @@ class Op:
 
 
 class Declared(NamedTuple):
-    family: str  # The module that declared it. Users' declarations have none, and so come first.
+    family: str  # The module that declared it. A user's declaration has none.
     schema: str
     facts: dict[str, Any]
 
@@ -111,6 +111,7 @@ class Table:
 
     def __init__(self) -> None:
         self._declared: dict[str, list[Declared]] = {}
+        self._overrides: dict[str, dict[tuple[Type, ...], Declared]] = {}
         self._promised: Collection[str] = ()
         self._load: Callable[[str], None] = lambda name: None
         self._overloads: dict[str, list[Op]] = {}
@@ -137,26 +138,32 @@ class Table:
         """Those of one name, in an order that does not depend on what was loaded first."""
         if name in self._promised:
             self._load(name)
-        return sorted(self._declared.get(name, ()), key=lambda declared: declared.family)
+        found = sorted(self._declared.get(name, ()), key=lambda declared: declared.family)
+        if name not in self._overrides:
+            return found
+        own = dict(self._overrides[name])
+        for i, old in enumerate(found):
+            if new := own.pop(_parameter_types(parse_schema(old.schema)), None):
+                found[i] = old._replace(facts=old.facts | new.facts)
+        return [*own.values(), *found]
 
     def override(self, schema: Schema, facts: dict[str, Any]) -> None:
         """Change the facts of the overload with these parameter types, or declare it first."""
-        declared = self._declared[schema.name] = self.declarations(schema.name)
-        wanted = [parameter.type for parameter in schema.parameters]
-        for i, (family, text, old) in enumerate(declared):
-            if [parameter.type for parameter in parse_schema(text).parameters] == wanted:
-                declared[i] = Declared(family, text, old | facts)
-                break
-        else:
-            declared.insert(0, Declared("", schema.text, facts))
+        own = self._overrides.setdefault(schema.name, {})
+        own[_parameter_types(schema)] = Declared("", schema.text, facts)
         self._forget()
+
+    def restore(self, name: str) -> None:
+        """Undo every override of a name."""
+        if self._overrides.pop(name, None):
+            self._forget()
 
     def _forget(self) -> None:
         for cache in (self._overloads, *self.caches):
             cache.clear()
 
     def names(self) -> list[str]:
-        return sorted({*self._promised, *self._declared, *self._structural})
+        return sorted({*self._promised, *self._declared, *self._overrides, *self._structural})
 
     def overloads(self, name: str) -> list[Op]:
         """The declared overloads, then those that write: `name` as `foo_`, and `out=` forms."""
@@ -185,6 +192,10 @@ class Table:
             if schema and _makes_tensors(op) and len(schema.results) == 1:
                 if schema.parameters and schema.parameters[0].type is types.TENSOR:
                     yield _writing(op, attrs.evolve(schema, name=name), (0,))
+
+
+def _parameter_types(schema: Schema) -> tuple[Type, ...]:
+    return tuple(parameter.type for parameter in schema.parameters)
 
 
 def _op(schema: Schema, facts: dict[str, Any]) -> Op:

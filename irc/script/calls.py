@@ -13,6 +13,11 @@ from irc.ir.schema import REQUIRED, Parameter, Schema
 from irc.script.language import Unsupported
 
 _EXACT, _UNWRAPPING, _CONVERTING = range(3)
+# Python lets these take their list as separate ints: `x.view(2, 3)`.
+_SPREAD_SIZES = {
+    f"aten::{name}"
+    for name in "view reshape permute expand repeat tile flip new_zeros new_ones".split()
+}
 
 
 def as_value(out: Builder, item: Any) -> Value:
@@ -44,6 +49,8 @@ def call_op(
                 inputs: Values = tuple(_convert(out, p, v or _default(p)) for p, v in pairs)
                 results = out.apply(kind, inputs + tuple(args[len(inputs) :]))
                 return results[0] if len(results) == 1 else results
+    if kind in _SPREAD_SIZES and args[1:] and all(arg.type is types.INT for arg in args[1:]):
+        return call_op(out, kind, [args[0], tuple(args[1:])], keywords)
     if not TABLE.overloads(kind):
         raise Unsupported(f"unknown op {kind}")
     given = [str(v.type) for v in args] + [f"{name}={v.type}" for name, v in keywords.items()]

@@ -17,13 +17,15 @@ from irc.script import operators
 from irc.script.builtins import BUILTINS, Iteration, collect, iterate
 from irc.script.calls import as_value, call_op
 from irc.script.language import Intrinsic, Macro, Namespace, Unsupported
-from irc.script.source import Source, member, source_of
+from irc.script.source import Source, member, module_named, source_of
 
 Env = dict[str, Any]
 
 # Lists are values here: each of these methods rebinds the variable to a new list.
 _LIST_METHODS = {"append": "irc::append", "insert": "irc::insert", "extend": "aten::add"}
 _DEEPEST_CALL = 100
+# What comes of a script that calls a built-in or uses a value in a way that we do not support.
+_MISUSES = (Unsupported, AttributeError, LookupError, TypeError, ValueError)
 
 
 @attrs.frozen
@@ -92,8 +94,8 @@ class Interpreter:
                 if isinstance(statement, ast.If) and _returns(statement):
                     return self._returning_if(statement, statements[index + 1 :], env)
                 self._dispatch("_do", statement, env)
-            except Unsupported as error:
-                raise self.sources[-1].error(statement, str(error)) from None
+            except _MISUSES as error:
+                raise self._located(statement, error) from error
             except _Raised:
                 pass
             if self.out.raised:
@@ -103,11 +105,18 @@ class Interpreter:
     def _evaluate(self, expression: ast.expr, env: Env) -> Any:
         try:
             result = self._dispatch("_get", expression, env)
-        except Unsupported as error:
-            raise self.sources[-1].error(expression, str(error)) from None
+        except _MISUSES as error:
+            raise self._located(expression, error) from error
         if self.out.raised:
             raise _Raised
         return result
+
+    def _located(self, tree: ast.AST, error: Exception) -> Exception:
+        code = ast.unparse(tree).splitlines()[0]
+        cause = (
+            str(error) if isinstance(error, Unsupported) else f"cannot compile `{code}`: {error}"
+        )
+        return self.sources[-1].error(tree, cause)
 
     def _dispatch(self, prefix: str, tree: ast.AST, env: Env) -> Any:
         method = getattr(self, f"{prefix}_{type(tree).__name__.lower()}", None)
@@ -179,7 +188,7 @@ class Interpreter:
             self._run(statement.body, inner)
             return TRUE
 
-        _check_loop(statement)
+        check_loop(statement)
         if not items.unrolls:
             return self._loop(statement, items.length, TRUE, step, env)
         for index in range(constant(items.length)):
@@ -191,7 +200,7 @@ class Interpreter:
             self._run(statement.body, inner)
             return FALSE if self.out.raised else self._test(statement.test, inner)
 
-        _check_loop(statement)
+        check_loop(statement)
         condition = self._test(statement.test, env)
         for _ in range(LONGEST_FOLDED_LIST):
             if condition is TRUE:
@@ -226,6 +235,17 @@ class Interpreter:
 
     def _do_pass(self, statement: ast.Pass, env: Env) -> None:
         pass
+
+    def _do_import(self, statement: ast.Import, env: Env) -> None:
+        for alias in statement.names:
+            path = alias.name if alias.asname else alias.name.partition(".")[0]
+            env[alias.asname or path] = module_named(path)
+
+    def _do_importfrom(self, statement: ast.ImportFrom, env: Env) -> None:
+        module = module_named(statement.module or "")
+        env.update(
+            {alias.asname or alias.name: member(module, alias.name) for alias in statement.names}
+        )
 
     def _do_functiondef(self, statement: ast.FunctionDef, env: Env) -> None:
         env[statement.name] = Closure(self.sources[-1], statement, env)
@@ -406,7 +426,7 @@ def _returns(statement: ast.AST) -> bool:
     )
 
 
-def _check_loop(statement: ast.For | ast.While) -> None:
+def check_loop(statement: ast.For | ast.While) -> None:
     if _returns(statement) or statement.orelse:
         raise Unsupported("a loop can have neither `return` nor `else`")
 

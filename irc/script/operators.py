@@ -12,7 +12,7 @@ from irc.ir.nodes import NONE, ONE, ZERO, Literal, Value, literal
 from irc.script.calls import as_value, call_op
 from irc.script.language import Unsupported
 
-_BINARY: dict[type[ast.AST], str] = {
+BINARY: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -75,7 +75,7 @@ def binary(out: Builder, operator: ast.AST, left: Any, right: Any) -> Any:
     if isinstance(operator, (ast.In, ast.NotIn)):
         found = call_op(out, "aten::__contains__", [right, left])
         return found if isinstance(operator, ast.In) else out.call("aten::__not__", found)
-    name = _BINARY.get(type(operator))
+    name = BINARY.get(type(operator))
     if name is None:
         raise Unsupported(f"the operator {type(operator).__name__} is not supported")
     if isinstance(left, tuple) and isinstance(right, tuple) and name == "add":

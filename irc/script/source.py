@@ -5,63 +5,98 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
-import textwrap
-from functools import cache
-from types import FunctionType, ModuleType
+import linecache
+import math
+import os
+import time
+from collections.abc import Iterator
+from functools import cache, reduce
+from types import CodeType, FunctionType
 from typing import Any
 
 import attrs
 
 from irc.errors import Document, Error
-from irc.ir.dtypes import BY_COMMON_NAME
 from irc.ir.nodes import literal
 from irc.script.language import Namespace, Unsupported
 
-_TORCH_DTYPES = BY_COMMON_NAME | {
-    alias: BY_COMMON_NAME[name]
-    for alias, name in dict(float="float32", double="float64", long="int64", half="float16").items()
-}
+_STARTED = time.time() - 1  # File times are coarser than the clock.
 
 
 @attrs.frozen
 class Source:
     function: FunctionType
     tree: ast.FunctionDef
-    indent: int
+    lines: list[str]  # Of the whole file.
+    offset: int  # From a line number in the tree to one in the file.
 
     def lookup(self, name: str) -> Any:
         function = self.function
         if name in function.__code__.co_freevars and function.__closure__:
             cell = function.__closure__[function.__code__.co_freevars.index(name)]
             return imported(cell.cell_contents)
-        for names in (function.__globals__, vars(builtins)):
+        for names in (self.function.__globals__, vars(builtins)):
             if name in names:
                 return imported(names[name])
         raise Unsupported(f"'{name}' is not defined on every path to here")
 
     def error(self, at: ast.AST, cause: str) -> Error:
-        code = self.function.__code__
-        lines, _ = inspect.findsource(code)
         return Error(
             f"in the script {self.function.__name__}: {cause}",
             hint="docs/rules.md lists the Python that scripts can use",
-            document=Document(code.co_filename, "".join(lines)),
-            line=code.co_firstlineno + getattr(at, "lineno", 1) - 1,
-            column=getattr(at, "col_offset", 0) + self.indent + 1,
+            document=Document(self.function.__code__.co_filename, "".join(self.lines)),
+            line=getattr(at, "lineno", self.tree.lineno) + self.offset,
+            column=getattr(at, "col_offset", 0) + 1,
         )
 
 
 @cache
 def source_of(function: FunctionType) -> Source:
-    try:
-        text = inspect.getsource(function)
-        tree = ast.parse(textwrap.dedent(text)).body[0]
-    except (OSError, SyntaxError):
-        tree = None
-    if not isinstance(tree, ast.FunctionDef):
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not lines or not code.co_name.isidentifier():
         hint = "write it with `def`, in a file"
         raise Error(f"cannot find the source of {function.__name__}", hint=hint)
-    return Source(function, tree, len(text) - len(text.lstrip(" ")))
+    if _is_recent(code.co_filename) and code not in _compiled("".join(lines)):
+        raise _edited(code)
+    text = "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+    indented = text[:1].isspace()
+    try:
+        tree: Any = ast.parse("if True:\n" * indented + text).body[0]
+    except (IndexError, SyntaxError):
+        raise _edited(code) from None
+    tree = tree.body[0] if indented else tree
+    if getattr(tree, "name", None) != code.co_name:
+        raise _edited(code)
+    source = Source(function, tree, lines, code.co_firstlineno - 1 - indented)
+    if not isinstance(tree, ast.FunctionDef):
+        raise source.error(tree, "`async` is not supported")
+    return source
+
+
+def _is_recent(path: str) -> bool:
+    """Whether a file may have changed since it was imported. Checking costs a compilation."""
+    return os.path.exists(path) and os.path.getmtime(path) > _STARTED
+
+
+@cache
+def _compiled(text: str) -> frozenset[CodeType]:
+    def nested(code: CodeType) -> Iterator[CodeType]:
+        yield code
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from nested(constant)
+
+    try:
+        return frozenset(nested(compile(text, "", "exec", dont_inherit=True)))
+    except SyntaxError:
+        return frozenset()
+
+
+def _edited(code: CodeType) -> Error:
+    cause = f"the file has changed since {code.co_name} was defined, so its source is lost"
+    return Error(cause, hint="load the file again", document=Document(code.co_filename, ""))
 
 
 def imported(item: Any) -> Any:
@@ -74,9 +109,16 @@ def imported(item: Any) -> Any:
         return tuple(map(imported, item))
     if isinstance(item, list):
         return literal(item)
-    if isinstance(item, ModuleType) and item.__name__ == "torch":
-        return Namespace("torch")
+    if _home(item).partition(".")[0] == "torch":
+        from irc.script.torch_names import from_object
+
+        return from_object(item)
     return item
+
+
+def _home(item: Any) -> str:
+    """The module that an object is, or comes from."""
+    return str(item.__name__ if inspect.ismodule(item) else getattr(item, "__module__", ""))
 
 
 def member(owner: Any, name: str) -> Any:
@@ -85,10 +127,19 @@ def member(owner: Any, name: str) -> Any:
         if not hasattr(owner, name):
             raise Unsupported(f"there is no attribute '{name}'")
         return imported(getattr(owner, name))
-    if owner.name == "torch":
-        if name in _TORCH_DTYPES:
-            return imported(_TORCH_DTYPES[name])
-        return Namespace("torch.ops" if name == "ops" else f"aten::{name}")
     if "::" in owner.name:
         return owner  # An overload's name: the operands select it anyway.
-    return Namespace(name if owner.name == "torch.ops" else f"{owner.name}::{name}")
+    if owner.name.partition(".")[0] == "torch":
+        from irc.script.torch_names import from_module
+
+        return from_module(owner.name, name)
+    return Namespace(f"{owner.name}::{name}")
+
+
+def module_named(path: str) -> Any:
+    """What `import path` gives inside a script."""
+    if path == "math":
+        return math
+    if path.partition(".")[0] != "torch":
+        raise Unsupported("a script can import only torch and math: import the rest outside it")
+    return reduce(member, path.split(".")[1:], Namespace("torch"))

@@ -7,11 +7,11 @@ from typing import Any
 
 from irc.ir import types
 from irc.ir.builder import Builder
-from irc.ir.nodes import NONE, Block, Node, Value, Values
+from irc.ir.nodes import NONE, Block, Node, Value, Values, walk
 from irc.ir.op import TABLE, Op, remember
 from irc.passes.differentiate.residuals import connect, spliced
 from irc.passes.differentiate.reverse import ReverseSweep
-from irc.passes.differentiate.rules import pullback_for
+from irc.passes.differentiate.rules import fitted, pullback_for
 from irc.passes.requires_grad import varied
 from irc.passes.specialize import without_rule
 from irc.script.templates import Expander, Template, describe, finish, stand_ins
@@ -56,12 +56,12 @@ def _transpose(op: Op, inputs: Any, tangents: Any, outputs: Sequence[types.Type]
     out.paste((*pullback.forward, *pullback.backward), env)
     shares = [env.get(share, share) for share in pullback.shares]
     if op.broadcasts:
-        shares = [_fitted(out, share, arg) for share, arg in zip(shares, args)]
+        shares = [fitted(out, share, arg) for share, arg in zip(shares, args)]
 
     linear = Expander(True, without_rule)
     shares = linear.inline(Block((), tuple(out.nodes), (*shares, *seeds)))
     known = (*params, *results, *dummies)
-    sweeping = _WithoutFitting if op.pointwise else ReverseSweep
+    sweeping = _WithoutFitting if op.pointwise and not op.custom else ReverseSweep
     sweep = sweeping(known, linear.nodes, varied(linear.nodes, dummies))
     for leaders in (sweep.facts.shape_leader, sweep.facts.dtype_leader):
         leaders.update(zip(dummies, results))
@@ -70,6 +70,8 @@ def _transpose(op: Op, inputs: Any, tangents: Any, outputs: Sequence[types.Type]
     sweep.sweep(linear.nodes)
     if sweep.obstacles:
         return f"its rule uses an op that has none ({sweep.obstacles[0].cause})"
+    if op.custom and not _is_linear(linear.nodes, sweep.nodes, sweep.active):
+        return "its backward is not linear in the gradient, which forward mode needs"
     found = [sweep.optional(sweep.take(dummy)) for dummy in dummies]
     connected = connect(sweep, known, linear.nodes, found)
     nodes = [*spliced(connected.first, linear.nodes, connected.forward), *connected.backward]
@@ -79,12 +81,12 @@ def _transpose(op: Op, inputs: Any, tangents: Any, outputs: Sequence[types.Type]
     return finish((*params, *results), out.nodes, found, {})
 
 
-def _fitted(out: Builder, share: Value, operand: Value) -> Value:
-    if share is NONE or types.required(operand.type).kind != "Tensor":
-        return share
-
-    def fit(some: Value, like: Value) -> Value:
-        summed = out.call("aten::_grad_sum_to_size", some, out.call("aten::size", like))
-        return out.call("aten::to", summed, out.call("prim::dtype", like), False, False, None)
-
-    return out.if_some(operand, lambda like: out.if_some(share, lambda some: fit(some, like)))
+def _is_linear(nodes: Sequence[Node], transposed: Sequence[Node], active: set[Value]) -> bool:
+    """Neither the transpose of a linear map nor a mask in it can depend on its argument."""
+    tensors = {value for value in active if value.type.kind == "Tensor"}
+    cuts = [node for node in walk(nodes) if node.op.schema and not node.op.differentiable]
+    for node in (*cuts, *walk(transposed)):
+        takes_sizes = node.kind.endswith("_like") or node.kind.startswith("aten::new_")
+        if not (node.op.query or node.op.python or tensors.isdisjoint(node.inputs[takes_sizes:])):
+            return False
+    return True

@@ -187,6 +187,8 @@ class ReverseSweep(Accumulators):
         steps: list[Step] = []
         partial_read, target = False, None
         while node and node.op.view in (View.PART, View.WHOLE) and node.op.sharing is Sharing.VIEW:
+            if node.op.custom:
+                break
             base = node.inputs[0]
             steps.insert(0, (node.kind, node.inputs[1:]))
             partial_read |= node.op.view is View.PART

@@ -96,6 +96,8 @@ def _specialize(
     if out.raised:
         return Pullback((), (), (), (), refusal(out.nodes) or "its rule raises an exception")
     shares = [share if want else NONE for share, want in zip(shares, wanted)]
+    if op.custom and not op.pointwise:  # As autograd does for a `Function`.
+        shares = [fitted(out, share, arg) for share, arg in zip(shares, args)]
     first, second = Builder(pure=False), Builder(pure=False)
     first.paste(forward, known, interpreter.names)
     second.paste(prune(out.nodes, shares), known, interpreter.names)
@@ -129,9 +131,29 @@ def _by_operand(out: Builder, op: Op, args: Sequence[Value], returned: Any) -> l
         for i, (parameter, arg) in enumerate(zip(op.schema.parameters, args))
         if parameter.type.holds_tensor or arg.type.holds_tensor
     ]
+    if len(given) > len(args):
+        raise Unsupported(f"backward returns {len(given)} gradients for {len(args)} arguments")
     shares = dict(zip(tensors if len(given) == len(tensors) else range(len(given)), given))
     missing = [i for i in tensors if i not in shares and i not in op.fixed_at]
     if missing:
         name = op.schema.parameters[missing[0]].name
         raise Unsupported(f"backward returns nothing for '{name}': give its gradient, or None")
+    for i in shares.keys() & tensors:
+        wanted = gradients.gradient_type(args[i].type)
+        kinds = {types.required(type_).kind for type_ in (shares[i].type, wanted)} - {"NoneType"}
+        if op.custom and len(kinds) > 1:
+            name = op.schema.parameters[i].name
+            raise Unsupported(f"backward returns a {shares[i].type} for '{name}', a {args[i].type}")
     return [shares[i] if i in tensors and i in shares else NONE for i in range(len(args))]
+
+
+def fitted(out: Builder, share: Value, operand: Value) -> Value:
+    """A gradient, summed to its operand's shape and cast to its dtype."""
+    if share is NONE or types.required(operand.type).kind != "Tensor":
+        return share
+
+    def fit(some: Value, like: Value) -> Value:
+        summed = out.call("aten::_grad_sum_to_size", some, out.call("aten::size", like))
+        return out.call("aten::to", summed, out.call("prim::dtype", like), False, False, None)
+
+    return out.if_some(operand, lambda like: out.if_some(share, lambda some: fit(some, like)))
