@@ -26,7 +26,7 @@ def lower_backward(graph: Graph, sources: Sequence[Value]) -> Graph:
     grads = {value: Value(_grad_type(value), f"{value.name}.grad") for value in held}
     tested = {*graph.outputs, *(v for n in nodes if n.op.on_plain_data for v in n.inputs)}
     tested -= set(used_in(n for n in nodes if not n.op.on_plain_data and not n.blocks))
-    out = _Lowering(leaves, tested, _reads_before_backward(graph))
+    out = _Lowering(leaves, tested, _held_grads(graph))
     out.variables.update(grads)
     outputs = [*out.inline(graph), *(out.variables[value] for value in held)]
     return graph.replace(
@@ -59,23 +59,28 @@ def _grad_type(leaf: Value) -> types.Type:
     return types.optional(_NO_HISTORY if type_.kind == "Tensor" else type_)
 
 
-def _reads_before_backward(graph: Graph) -> bool:
-    """Whether the program may hold a `.grad` while `backward` adds to it in place."""
-    kinds = [node.kind for node in walk(graph.nodes)]
-    if "prim::grad" in kinds and "aten::backward" in kinds[kinds.index("prim::grad") :]:
-        return True
-    # From one trip of a loop to the next, it can only be held by what passes it on.
-    passing = [node for node in walk(graph.nodes) if node.op.sharing is not Sharing.FRESH]
-    passed = {value for node in passing for value in node.inputs}
-    passed.update(v for node in walk(graph.nodes) for block in node.blocks for v in block.outputs)
-    reads = (n for loop in walk(graph.nodes) if loop.op is LOOP for n in walk([loop]))
-    return any(node.kind == "prim::grad" and node.outputs[0] in passed for node in reads)
+def _held_grads(graph: Graph) -> set[Value]:
+    """The tensors whose `.grad` the program may hold while `backward` adds to it in place."""
+    nodes, held = list(walk(graph.nodes)), set()
+    last = max((i for i, node in enumerate(nodes) if node.kind == "aten::backward"), default=0)
+    owners: dict[Value, Value] = {}  # For each `.grad` that was read, and each view of one.
+    for i, node in enumerate(nodes):
+        if node.kind == "prim::grad":
+            owners[node.outputs[0]] = node.inputs[0]
+            held.update(node.inputs if i < last else ())
+        elif node.op.sharing is Sharing.HOLDS:
+            held.update(owners[value] for value in node.inputs if value in owners)
+        elif node.inputs[:1] and node.inputs[0] in owners:
+            if node.op.sharing is not Sharing.FRESH or node.op.writes:
+                owners.update(dict.fromkeys(node.outputs, owners[node.inputs[0]]))
+    yielded = (value for node in nodes for block in node.blocks for value in block.outputs)
+    return held | {owners[value] for value in yielded if value in owners}
 
 
 class _Lowering(Threading):
-    def __init__(self, leaves: dict[Value, None], tested: set[Value], in_place: bool) -> None:
+    def __init__(self, leaves: dict[Value, None], tested: set[Value], held: set[Value]) -> None:
         super().__init__()
-        self.leaves, self.in_place = leaves, in_place
+        self.leaves, self.held = leaves, held
         self.tested = tested  # Only returned or compared with None, so they may be None.
 
     def assigns(self, node: Node) -> Iterable[Hashable]:
@@ -124,25 +129,24 @@ class _Lowering(Threading):
         like = tuple(Value(_grad_type(leaf).erased, f"{leaf.name}.grad") for leaf in leaves)
         operands = (outputs, seeds, create_graph, TRUE, *(self.env.get(v, v) for v in leaves))
         for leaf, grad in zip(leaves, self.add(GRAD, operands, like)):
-            total = self.variables[leaf]
-            self.variables[leaf] = self.if_some(
-                grad,
-                lambda new, total=total: self._accumulated(total, new, create_graph),  # type: ignore[misc]
-                lambda total=total: total,  # type: ignore[misc]
-                grad.name,
-            )
+            self._accumulate(leaf, grad, create_graph)
 
-    def _accumulated(self, total: Value, new: Value, create_graph: Value) -> Value:
-        def added(old: Value) -> Value:
-            if not self.in_place or new.type.kind != "Tensor":
-                return gradients.add(self, old, new, new.name)
+    def _accumulate(self, leaf: Value, grad: Value, create_graph: Value) -> None:
+        total = self.variables[leaf]
+
+        def added(old: Value, new: Value) -> Value:
+            if leaf not in self.held or new.type.kind != "Tensor":
+                return gradients.add(self, old, new, grad.name)
             return self.branch(
                 create_graph,
-                lambda: [gradients.add(self, old, new, new.name)],
+                lambda: [gradients.add(self, old, new, grad.name)],
                 lambda: [self.call("aten::add_", old, new, 1)],
             )[0]
 
-        def first() -> Value:
-            return self.map_tensors(lambda t: self.call("aten::clone", t, None, name=new.name), new)
+        def with_share(new: Value) -> Value:
+            def first() -> Value:
+                return self.map_tensors(lambda t: self.call("aten::clone", t, None), new)
 
-        return self.if_some(total, added, first, new.name)
+            return self.if_some(total, lambda old: added(old, new), first, grad.name)
+
+        self.variables[leaf] = self.if_some(grad, with_share, lambda: total, grad.name)

@@ -12,13 +12,13 @@ from irc.passes.interpreter_order import pin_loops
 from irc.passes.lower import lower
 from irc.passes.opaque import guard_unknown_ops
 from irc.passes.scatters import with_scatters
-from irc.passes.specialize import refold
+from irc.passes.specialize import expand_only
 
 
 def emit(graph: Graph, guarded: Sequence[Value], dialect: str = "aten") -> Graph:
     """`guarded` are the inputs whose types the graph relies on."""
     if dialect == "core":
-        graph = with_scatters(without_dead_code(refold(graph, into_core)), into_core)
+        graph = with_scatters(without_dead_code(expand_only(graph, into_core)), into_core)
         graph = without_dead_code(lower(graph, into_core, tensors=False))
         verify_core(graph)
     else:

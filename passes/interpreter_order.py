@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from irc.ir.nodes import Block, Constant, Graph, Node, Origin, Value, used_in, walk
 from irc.ir.op import CAST, LOOP
 
+_WHY = "makes PyTorch run the loop first"
+
 
 def pin_loops(graph: Graph) -> Graph:
     if LOOP not in graph.ops:
@@ -30,7 +32,8 @@ def _pinned(block: Block, uses: Counter[Value]) -> Block:
         for i in reversed(range(len(values))):
             if values[i] in read and not isinstance(values[i], Constant):
                 result[i] = Value(values[i].type, values[i].name)
-                nodes.append(Node(CAST, (values[i],), (result[i],), origin))
+                noted = (origin or Origin(CAST.name, None))._replace(note=_WHY)
+                nodes.append(Node(CAST, (values[i],), (result[i],), noted))
             more = deferred.pop(values[i], None)
             if more:
                 read, more = sorted((read, more), key=len, reverse=True)

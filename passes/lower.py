@@ -6,6 +6,7 @@ filling a buffer or a tape in a loop costs one item a trip.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from irc.ir import types
@@ -15,6 +16,7 @@ from irc.ir.nodes import NONE, Block, Graph, Literal, Node, Uninitialized, Value
 from irc.ir.op import IF, LOOP, TABLE, Op, View
 from irc.ops.copies import follow
 from irc.passes.ownership import Ownership, Site
+from irc.passes.specialize import expand_only
 from irc.script.templates import Expander, Expands
 
 _UNUSED = (Value(types.ANY, "_"),)  # PyTorch needs a name even for a result that nothing reads.
@@ -23,10 +25,11 @@ _BLANKS = {"bool": False, "int": 0, "float": 0.0, "Scalar": 0, "str": "", "Devic
 
 def lower(graph: Graph, expands: Expands | None = None, tensors: bool = True) -> Graph:
     """Needs a functionalized graph. Without `tensors`, only lists and dicts change in place:
-    `with_scatters` must have run.
-    Views that it `expands` are decomposed."""
+    `with_scatters` must have run. Views that it `expands` are decomposed."""
     if not any(_needs_lowering(op) for op in graph.ops):
         return graph
+    if any(map(_is_notation, graph.ops)):
+        graph = expand_only(graph, expands or _is_notation)
     if any(op.writes for op in graph.ops):
         graph = _apart_from_written(graph)
     out = _Lowering(_Plan(graph, tensors), expands or _is_notation)
@@ -39,16 +42,21 @@ def _apart_from_written(graph: Graph) -> Graph:
     copies = [node for node in graph.nodes if node.op.writes]
     sharing = Ownership(graph)
     sharing.run(())
-    shared = sharing.reachable((n.inputs[0] for n in copies), lambda v: v.type.holds_tensor)
+    reached = {
+        node.inputs[0]: sharing.reachable(node.inputs[:1], lambda v: v.type.holds_tensor)
+        for node in copies
+    }
+    owners = Counter(value for values in reached.values() for value in values)
     out = Builder()
 
-    def apart(value: Value) -> Value:
-        if value not in shared:
+    def apart(value: Value, target: Value | None = None) -> Value:
+        """To copy an input onto itself is harmless."""
+        if owners[value] == (value in reached[target] if target else 0):
             return value
         return out.map_tensors(lambda t: out.call("aten::clone", t, NONE, name=t.name), value)
 
     outputs = list(map(apart, graph.outputs))
-    copies = [node.with_inputs([node.inputs[0], apart(node.inputs[1])]) for node in copies]
+    copies = [node.with_inputs([node.inputs[0], apart(*node.inputs[::-1])]) for node in copies]
     nodes = [node for node in graph.nodes if not node.op.writes]
     return graph.replace(nodes=[*nodes, *out.nodes, *copies], outputs=outputs)
 
@@ -86,27 +94,35 @@ class _Plan(Ownership):
 
     def move(self, value: Value, site: Site, position: int, taker: Value) -> None:
         free = value in self.owned and self.live.reads_at(value, position) == 1
-        views = self._views_in_the_way(value, position) if free else None
+        views = self._views_in_the_way(value, value, position, {value}) if free else None
         if views is None or self.live.is_live(value, position):
             self.copied.add(site)
         else:
             self.cloned.update(views)
 
-    def _views_in_the_way(self, root: Value, position: int) -> list[Value] | None:
-        """The partial views that are still in use. None if anything larger is."""
-        views, seen, pending = [], {root}, [root]
+    def _views_in_the_way(
+        self, value: Value, root: Value, position: int, seen: set[Value]
+    ) -> list[Value] | None:
+        """The smallest partial views through which `value` is still in use. None if it is in use
+        in any other way."""
+        views, pending = [], [value]
         while pending:
             for borrower in self.borrowers_of(pending.pop(), root):
-                node = self.defs.get(borrower)
                 if borrower in seen or borrower in self.cloned:
                     continue
                 seen.add(borrower)
-                if node and node.op.view is View.PART:
-                    if self.observers(borrower, root, position, now=True):
-                        views.append(borrower)
-                elif self.live.is_live(borrower, position) or self.live.reads_at(
+                node = self.defs.get(borrower)
+                used = self.live.is_live(borrower, position) or self.live.reads_at(
                     borrower, position
-                ):
+                )
+                if node and node.op.view is View.PART:
+                    inner = (
+                        None
+                        if used
+                        else self._views_in_the_way(borrower, root, position, {borrower})
+                    )
+                    views += [borrower] if inner is None else inner
+                elif used:
                     return None
                 else:
                     pending.append(borrower)
@@ -177,8 +193,6 @@ class _Lowering(Expander):
             return self._lower_loop(original, node)
         if node.kind == "irc::write_back":
             return self._write_back(*node.inputs)
-        if _is_notation(node.op):
-            return self.rebuild(node)
         if node.kind == "irc::overwrite":
             return (self._overwrite(*node.inputs),)
         copied = (original, 0) in self.plan.copied

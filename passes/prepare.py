@@ -81,11 +81,11 @@ class Program:
 
     def runnable(self) -> Graph:
         """As generic as it can stay, for a back end that specializes it for each call."""
-        if self.takes_gradients or self.graph.uses("prim::requires_grad"):
-            return self.typed(
-                self.candidates[0], [value.type.erased for value in self.graph.inputs]
-            )
-        return self.graph
+        if not (self.takes_gradients or self.graph.uses("prim::requires_grad")):
+            return self.graph
+        annotated = {value.name: value for value in self.graph.inputs}
+        graph = self.typed(self.candidates[0], [value.type.erased for value in self.graph.inputs])
+        return Rewriter().run(graph, [annotated[value.name] for value in graph.inputs])
 
     def _settled(self, graph: Graph, sources: Sequence[Value]) -> Graph:
         if graph.uses("prim::requires_grad"):

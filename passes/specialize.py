@@ -23,12 +23,39 @@ def specialize(
     if input_types is None:
         input_types = [types.unmarked(value.type, sizes=static) for value in graph.inputs]
     inputs = [Value(type_, value.name) for value, type_ in zip(graph.inputs, input_types)]
-    return Expander(True, expands).run(graph, inputs)
+    graph = Expander(True, expands).run(graph, inputs)
+    return _with_assumed_types(graph) if static else graph
+
+
+def _with_assumed_types(graph: Graph) -> Graph:
+    """Give each node the type that is assumed of its result, so that its rule sees it too."""
+    assumed = {n.inputs[0]: n.outputs[0] for n in reversed(graph.nodes) if n.kind == "irc::assume"}
+
+    def visit(node: Node, out: Rewriter) -> Sequence[Value]:
+        if node.kind == "irc::assume" and node.inputs[0].type is node.outputs[0].type:
+            return node.inputs[:1]
+        outputs = tuple(Value(assumed[v].type, v.name) if v in assumed else v for v in node.outputs)
+        return out.keep(Node(node.op, node.inputs, outputs, node.origin, node.attrs, node.blocks))
+
+    return rewrite(graph, visit)
 
 
 def refold(graph: Graph, expands: Expands | None = None) -> Graph:
     """Specialize a graph again, for the types that its inputs have. It keeps those very inputs."""
     return Expander(True, expands or without_rule).run(graph)
+
+
+def expand_only(graph: Graph, expands: Expands) -> Graph:
+    """Decompose some ops of a specialized graph, and fold nothing else: not its guards, which the
+    types would make look needless."""
+    return _OnlyExpanding(True, expands).run(graph)
+
+
+class _OnlyExpanding(Expander):
+    def visit(self, node: Node) -> Sequence[Value]:  # type: ignore[override]
+        if node.op.decomposition and self.expands and self.expands(node.op):
+            return self.rebuild(node)
+        return self.keep(node)
 
 
 def assume_sizes(graph: Graph) -> Graph:

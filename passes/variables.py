@@ -53,7 +53,7 @@ class Threading(Rewriter):
 
         names = [value.name for value in (*block.inputs, *like[count:])]
         trips, condition, *initial = node.inputs
-        return self.loop(trips, condition, [*initial, *before], body, block, names)
+        return self.loop(trips, condition, [*initial, *before], body, block, names, like)
 
     def _enter(
         self, block: Block, keys: list[Hashable], values: Sequence[Value], params: Values = ()

@@ -152,10 +152,11 @@ class Builder(Emitter):
         body: Body,
         like: Block | None = None,
         names: Sequence[str] = (),
+        results: Values = (),
     ) -> Values:
         """A `prim::Loop`. `body` runs until the carried types settle, so it must have no effects
         but building. `like` is the block that it rebuilds: what was learnt of that block is kept,
-        so that nested loops do not start over."""
+        so that nested loops do not start over. Its `results` lend their names."""
         count = constant(trips)
         if self.decided(condition) is False or (isinstance(count, int) and count <= 0):
             return tuple(initial)
@@ -179,7 +180,7 @@ class Builder(Emitter):
         inputs = (counter, *(params[i] for i in kept))
         self._yield(arm, [arm.outputs[0], *(arm.outputs[i + 1] for i in kept)], (TRUE, *inputs[1:]))
         starts = [self.coerce(initial[i], params[i].type) for i in kept]
-        outputs = {i: Value(params[i].type, params[i].name) for i in kept}
+        outputs = {i: Value(params[i].type, (results or params)[i].name) for i in kept}
         block = Block(inputs, tuple(arm.nodes), tuple(arm.outputs))
         operands = (trips, condition, *starts)
         self.nodes.append(Node(LOOP, operands, tuple(outputs.values()), self.origin, (), (block,)))

@@ -146,8 +146,7 @@ class Rewriter(Builder):
             for count in range(constant(trips)):
                 _, *carried = body(literal(count), tuple(carried))
             return carried
-        names = [block.inputs[0].name, *(value.name for value in block.inputs[1:])]
-        return self.loop(trips, condition, carried, body, block, names)
+        return self.loop(trips, condition, carried, body, block, results=node.outputs)
 
     def _unrolls(self, loop: Node) -> bool:
         """Short loops over sizes unroll, so that the lists they build become known."""
@@ -158,10 +157,7 @@ class Rewriter(Builder):
             and trips.value <= _LONGEST_UNROLLED_LOOP
             and condition is TRUE
             and goes_on is TRUE
-            and not any(
-                node.op is ops.LOOP or any(value.type.holds_tensor for value in node.outputs)
-                for node in walk(block.nodes)
-            )
+            and not any(map(_is_heavy, walk(block.nodes)))
         )
 
     def _rebuild_raise(self, node: Node) -> Values:
@@ -184,6 +180,11 @@ class Rewriter(Builder):
             test = "aten::__is__" if wanted[0] is types.NONE else "aten::__isnot__"
             return (self.call(test, node.inputs[0], NONE),)
         return self._rebuild_opaque(node)
+
+
+def _is_heavy(node: Node) -> bool:
+    computes = node.op.sharing is not ops.Sharing.HOLDS and not node.blocks
+    return node.op is ops.LOOP or (computes and any(v.type.holds_tensor for v in node.outputs))
 
 
 def _assured(declared: Type) -> Type:

@@ -133,7 +133,7 @@ def parse_schema(text: str) -> Schema:
         hint = "write it as PyTorch does: 'mylib::op(Tensor x, float scale=1.0) -> Tensor'"
         raise Error(f"cannot read the schema '{text}'", hint=hint) from error
     operator, parameters, results = parts
-    name, _, overload = operator.partition(".")
+    name, _, overload = str(operator).partition(".")
     return Schema(
         name,
         overload,

@@ -189,7 +189,8 @@ _moves(
 @appended.rule
 def append_rule(self: Any, el: Any) -> Rule:
     def backward(grad: Any) -> Any:
-        return internal.delete(grad, -1), grad[-1]
+        item = grad[-1]  # Read first, so that the list can then change in place.
+        return internal.delete(grad, -1), item
 
     return original(), backward
 
@@ -199,7 +200,8 @@ def insert_rule(self: Any, idx: int, el: Any) -> Rule:
     def backward(grad: Any) -> Any:
         length = len(grad) - 1
         place = max(idx + length, 0) if idx < 0 else min(idx, length)
-        return internal.delete(grad, place), grad[place]
+        item = grad[place]
+        return internal.delete(grad, place), item
 
     return original(), backward
 
@@ -207,7 +209,8 @@ def insert_rule(self: Any, idx: int, el: Any) -> Rule:
 @with_item.rule
 def set_item_rule(self: Any, idx: int, el: Any) -> Rule:
     def backward(grad: Any) -> Any:
-        return internal.set_item(grad, idx, None), grad[idx]
+        item = grad[idx]
+        return internal.set_item(grad, idx, None), item
 
     return original(), backward
 
@@ -215,7 +218,8 @@ def set_item_rule(self: Any, idx: int, el: Any) -> Rule:
 @with_entry.rule
 def set_entry_rule(self: Any, key: Any, el: Any) -> Rule:
     def backward(grad: Any) -> Any:
-        return internal.set_item(grad, key, None), grad.get(key)
+        item = grad.get(key)
+        return internal.set_item(grad, key, None), item
 
     return original(), backward
 
@@ -360,7 +364,8 @@ def delete(self: Any, place: Any) -> Any:
     "aten::pop(Dict({key}, t)(a!) self, {key} key) -> t",
 ).functional
 def pop(self: Any, place: Any) -> Any:
-    return internal.delete(self, place), self[place]
+    item = self[place]
+    return internal.delete(self, place), item
 
 
 @_moves(
@@ -368,7 +373,7 @@ def pop(self: Any, place: Any) -> Any:
 ).functional
 def pop_or_default(self: Any, key: Any, default_value: Any) -> Any:
     if key in self.keys():
-        return internal.delete(self, key), self[key]
+        return pop(self, key)
     return self, default_value
 
 

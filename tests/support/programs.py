@@ -7,6 +7,14 @@ import torch
 import irc
 from support.engines import ENGINES, assert_same, leaves, tolerance_for, tree_map
 
+ALL_MODES = ("reverse", "jvp", "second")
+
+
+def t(*shape, dtype=torch.float64, low=None, requires_grad=True):
+    """A random tensor, above `low` if that is given."""
+    tensor = torch.randn(shape, dtype=dtype)
+    return (tensor if low is None else tensor.abs() + low).requires_grad_(requires_grad)
+
 
 def graph_of(program, example=None):
     """The program's text, scripted, or traced on `example`, and the tensors that it leaves out."""
