@@ -29,7 +29,7 @@ _Script = TypeVar("_Script", bound=Script)
 _NAME = re.compile(r"\w+::\w+|\^[^(]+")
 _DEEPEST_DEFINITION = 8
 # What the facts of a built-in op promised need not hold for a user's script.
-_UNPROMISED = dict(custom=True, differentiable=True, inference_only=False, linear=False)
+_UNPROMISED = {"custom": True, "differentiable": True, "inference_only": False, "linear": False}
 _NO_SHORTCUTS = dict.fromkeys(("accumulate", "fold"))
 
 
@@ -148,7 +148,7 @@ def _facts(schema: Schema, source: Source, names: set[str]) -> dict[str, Any]:
         raise source.error(source.tree, f"{schema.name} writes an operand, which a script cannot")
     if not _returns_backward(source.tree):
         draws = any(op.random for name in names for op in TABLE.overloads(f"aten::{name}"))
-        facts |= dict(rule=None, decomposition=_definition(schema, source, False))
+        facts |= {"rule": None, "decomposition": _definition(schema, source, False)}
         return facts | ({"random": True} if draws else {})
     namespace, _, name = schema.name.partition("::")
     calls_itself = "original" in names or (

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from click.testing import CliRunner
 from support.engines import ENGINES, assert_same
 from support.programs import check
@@ -24,7 +24,7 @@ MODES = ("reverse", "jvp", "second")
 DOCS = Path(__file__).resolve().parents[1] / "docs/rules.md"
 
 
-def T(*shape):  # noqa: N802
+def T(*shape):
     return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
@@ -180,7 +180,7 @@ def smooth_by_imports(x):
     import math
 
     import torch
-    import torch.nn.functional as F  # noqa: N812
+    import torch.nn.functional as F
     from torch import special
 
     both = F.softplus(x) + torch.nn.functional.softplus(x, beta=1)

@@ -31,11 +31,11 @@ class Source:
     offset: int  # From a line number in the tree to one in the file.
 
     def lookup(self, name: str) -> Any:
-        function = self.function
+        function: Any = self.function  # To mypy, a function in a field is a method.
         if name in function.__code__.co_freevars and function.__closure__:
             cell = function.__closure__[function.__code__.co_freevars.index(name)]
             return imported(cell.cell_contents)
-        for names in (self.function.__globals__, vars(builtins)):
+        for names in (function.__globals__, vars(builtins)):
             if name in names:
                 return imported(names[name])
         raise Unsupported(f"'{name}' is not defined on every path to here")

@@ -18,7 +18,13 @@ _PREFIXES = {
     "torch.fft": "fft_",
 }
 _MODULES = {*_PREFIXES, "torch.nn", _FUNCTIONAL, "torch.ops"}
-_OLD_DTYPES = dict(float="float32", double="float64", half="float16", long="int64", int="int32")
+_OLD_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "long": "int64",
+    "int": "int32",
+}
 _CONSTANTS: dict[str, Any] = {
     **{name: int(dtype) for name, dtype in BY_COMMON_NAME.items()},
     **{old: int(BY_COMMON_NAME[name]) for old, name in _OLD_DTYPES.items()},
