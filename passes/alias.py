@@ -105,7 +105,7 @@ class AliasAnalysis:
         return mutable and not self.reach([first]).isdisjoint(self.reach([second]))
 
     def writes(self, node: Node, value: Value) -> bool:
-        """Whether the node, or one in its blocks, may change the value or anything that it holds."""
+        """Whether the node, or one in its blocks, may change the value or what it holds."""
         if not value.type.mutable:
             return False
         return self.writes_everything(node) or not self.written(node).isdisjoint(
@@ -220,15 +220,15 @@ class AliasAnalysis:
                 each.merge(sources[0] if sources else each)
         else:
             roles = [(value, whole) for value, whole in _roles(node) if value.type.mutable]
-            items = [memory(v).part(_ITEM) if whole else memory(v) for v, whole in roles]
+            parts = [memory(v).part(_ITEM) if whole else memory(v) for v, whole in roles]
             if node.kind == "aten::items":  # Its items are pairs.
-                items[1] = items[1].part(1)
-            for item in items:
-                items[0].merge(item)
+                parts[1] = parts[1].part(1)
+            for part in parts:
+                parts[0].merge(part)
 
 
 def _roles(node: Node) -> Iterator[tuple[Value, bool]]:
-    """The operands and results of a list or dict op, and whether each is a container of its items."""
+    """The operands and results of a list or dict op, and whether each holds its items."""
     schema = node.op.schema
     if schema is None:
         packs = node.op is not ops.LIST_UNPACK

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from irc.ir import types
 from irc.ir.nodes import NONE, TRUE, Graph, Node, Value, Values, used_in, walk
-from irc.ir.op import LOOP, Sharing
+from irc.ir.op import Sharing
 from irc.ops import gradients
 from irc.ops.autograd import GRAD
 from irc.passes.variables import Threading
@@ -27,7 +27,7 @@ def lower_backward(graph: Graph, sources: Sequence[Value]) -> Graph:
     tested = {*graph.outputs, *(v for n in nodes if n.op.on_plain_data for v in n.inputs)}
     tested -= set(used_in(n for n in nodes if not n.op.on_plain_data and not n.blocks))
     out = _Lowering(leaves, tested, _held_grads(graph))
-    out.variables.update(grads)
+    out.variables.update(grads.items())
     outputs = [*out.inline(graph), *(out.variables[value] for value in held)]
     return graph.replace(
         inputs=[*graph.inputs, *grads.values()],
@@ -61,7 +61,7 @@ def _grad_type(leaf: Value) -> types.Type:
 
 def _held_grads(graph: Graph) -> set[Value]:
     """The tensors whose `.grad` the program may hold while `backward` adds to it in place."""
-    nodes, held = list(walk(graph.nodes)), set()
+    nodes, held = list(walk(graph.nodes)), set[Value]()
     last = max((i for i, node in enumerate(nodes) if node.kind == "aten::backward"), default=0)
     owners: dict[Value, Value] = {}  # For each `.grad` that was read, and each view of one.
     for i, node in enumerate(nodes):

@@ -42,9 +42,10 @@ def derive(
     static: bool = False,
     runs: Runs | None = None,
     flatten: bool = True,
+    recompute: str = "none",
 ) -> Derivative:
     for primal, sources in primals(flatten_outputs(graph) if flatten else graph, wrt, static, runs):
-        derivative = reverse(primal, sources, only_reached=wrt is None)
+        derivative = reverse(primal, sources, only_reached=wrt is None, recompute=recompute)
         if derivative.grads:
             return derivative
     raise nothing_reached(primal, sources)

@@ -7,7 +7,7 @@ names, this finds the name that all of its gradient reaches, or refuses.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from irc.ir import op as ops
 from irc.ir import types
@@ -74,31 +74,29 @@ class _History:
         bases = [base for value in _asked(call) for base in self.bases(value)]
         self.tracked.update(bases)
         for base in bases:
-            others = _closure([base], self._names, lambda _: True) - {base}
-            if others and others & _closure(
-                call.inputs[:1], self._parents, lambda v, base=base: v is not base
-            ):  # type: ignore[misc]
+            others = _closure([base], self._names) - {base}
+            if others and others & _closure(call.inputs[:1], self._parents, avoiding=base):
                 cause = f"{base} may be a tensor that the outputs also use under another name"
                 raise call.error(cause, _HINT)
-        history = _closure(call.inputs[:1], self._parents, lambda _: True) if loops else set()
+        history = _closure(call.inputs[:1], self._parents) if loops else set()
         for loop in loops:
             inside = {v for node in walk([loop]) for b in node.blocks for v in b.inputs}
             inside |= {v for node in walk([loop]) for v in node.outputs}
             carried = history.intersection(loop.blocks[0].inputs)
-            earlier = _closure(carried, self._parents, lambda _: True)
+            earlier = _closure(carried, self._parents)
             if any(base in earlier and base not in inside for base in bases):
                 cause = "this gradient would flow through earlier trips of the loop around it"
                 raise call.error(cause, "detach what the loop carries, or take it after the loop")
 
 
 def _closure(
-    starts: Iterable[Value], edges: dict[Value, list[Value]], passes: Callable[[Value], bool]
+    starts: Iterable[Value], edges: dict[Value, list[Value]], avoiding: Value | None = None
 ) -> set[Value]:
     found = set(starts)
     pending = list(found)
     while pending:
         value = pending.pop()
-        fresh = set(edges.get(value, ())) - found if passes(value) else set()
+        fresh = set(edges.get(value, ())) - found if value is not avoiding else set()
         found |= fresh
         pending += fresh
     return found

@@ -9,17 +9,24 @@ from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.deadcode import prune
 from irc.ir.dtypes import DType
-from irc.ir.nodes import Graph, Node, Value, literal
+from irc.ir.nodes import Graph, Node, Origin, Value, literal
 from irc.passes.lower import lower
 from irc.script import Tensor, aten, macro
 from irc.script.builtins import Iteration
 from irc.script.templates import Expander, run_script
 
+NOTE = "guard"  # In the origin of a check on a cotangent.
+
 
 def _check(out: Builder, found: Value, expected: Value, message: str) -> None:
     """Emitted by hand: a script would be specialized again for each message."""
     differs = out.call("aten::ne", found, expected, name="differs")
-    out.branch(differs, lambda: out.fail(message, "builtins.ValueError") or (), lambda: ())
+
+    def fail() -> tuple[()]:
+        out.fail(message, "builtins.ValueError")
+        return ()
+
+    out.branch(differs, fail, tuple)
 
 
 def type_guards(inputs: Sequence[Value]) -> list[Node]:
@@ -80,9 +87,12 @@ def _described(type_: types.Type) -> str:
     return f"a {len(shape)}-d {dtype}tensor"
 
 
-def like_guard(value: Value, size: Value, dtype: Value, of: str) -> list[Node]:
+def like_guard(
+    value: Value, size: Value, dtype: Value, of: str, origin: Origin | None = None
+) -> list[Node]:
     """Code that raises unless a cotangent or a tangent has the given size and dtype."""
     out = Builder(pure=False)
+    out.origin = origin
     message = f"'{value.name}' must have the size and the dtype of {of}"
     run_script(out, _require_like, [value, size, dtype, literal(message)])
     return out.nodes

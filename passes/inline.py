@@ -65,7 +65,7 @@ class _Inliner(Rewriter):
         if kind == "prim::AutogradZero":
             return (NONE,)
         if kind == "prim::AutogradAdd":
-            return (gradients.add(self, *inputs[:2]),)
+            return (gradients.add(self, inputs[0], inputs[1]),)
         if kind == "prim::GradOf":
             defined_any = any(value is not NONE for value in inputs)
             return self.inline(node.blocks[0]) if defined_any else [NONE] * len(node.outputs)

@@ -114,7 +114,7 @@ class _Lifter(Threading):
         )
 
     def lift(self) -> Graph:
-        self.variables.update(self.inputs)
+        self.variables.update(self.inputs.items())
         inputs: list[Value] = []
         for value in self.graph.inputs:
             own = [lifted for (root, _), lifted in self.inputs.items() if root is value]

@@ -12,7 +12,18 @@ from collections.abc import Sequence
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.emitter import constant
-from irc.ir.nodes import NONE, Block, Graph, Literal, Node, Uninitialized, Value, Values, literal
+from irc.ir.nodes import (
+    NONE,
+    Block,
+    Graph,
+    Literal,
+    Node,
+    Uninitialized,
+    Value,
+    Values,
+    literal,
+    used_in,
+)
 from irc.ir.op import IF, LOOP, TABLE, Op, View
 from irc.ops.copies import follow
 from irc.passes.ownership import Ownership, Site
@@ -26,7 +37,7 @@ _BLANKS = {"bool": False, "int": 0, "float": 0.0, "Scalar": 0, "str": "", "Devic
 def lower(graph: Graph, expands: Expands | None = None, tensors: bool = True) -> Graph:
     """Needs a functionalized graph. Without `tensors`, only lists and dicts change in place:
     `with_scatters` must have run. Views that it `expands` are decomposed."""
-    if not any(_needs_lowering(op) for op in graph.ops):
+    if not any(map(_needs_lowering, graph.ops)) and not _has_uninitialized(graph):
         return graph
     if any(map(_is_notation, graph.ops)):
         graph = expand_only(graph, expands or _is_notation)
@@ -62,8 +73,14 @@ def _apart_from_written(graph: Graph) -> Graph:
 
 
 def _needs_lowering(op: Op) -> bool:
-    ours = op.custom or op.name.startswith("irc::")
-    return bool(op.in_place or op.writes) or ours or op in (IF, LOOP)
+    return bool(op.in_place or op.writes) or op.name.startswith("irc::") or _is_notation(op)
+
+
+def _has_uninitialized(graph: Graph) -> bool:
+    used = (
+        (*graph.outputs, *used_in(graph.nodes)) if graph.uses(IF.name, LOOP.name) else graph.outputs
+    )
+    return Uninitialized in set(map(type, used))
 
 
 def _is_notation(op: Op) -> bool:
@@ -185,7 +202,7 @@ class _Lowering(Expander):
             self.repeat(self.call("aten::len", target), (), step)
         return ()
 
-    def visit(self, node: Node) -> Sequence[Value]:  # type: ignore[override]
+    def visit(self, node: Node) -> Sequence[Value]:
         original = self.original
         if node.op is IF:
             return self._lower_if(original, node)

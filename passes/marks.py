@@ -132,7 +132,7 @@ def _profiled(nodes: list[Node], names: dict[Value, list[Value]]) -> dict[Value,
 
 
 class _Marker:
-    """Copies a graph with new types. The values in lists keep theirs: a list's type has no marks."""
+    """Copies a graph with new types. The type of a list has no marks, and stays."""
 
     def __init__(self, found: dict[Value, bool | None]) -> None:
         self.found = found

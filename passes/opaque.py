@@ -1,4 +1,4 @@
-"""Ops of which nothing is known. They may stay, off the gradient's path, if PyTorch can run them."""
+"""Ops of which nothing is known. They may stay in a graph, off the gradient's path."""
 
 from __future__ import annotations
 

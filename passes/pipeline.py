@@ -22,6 +22,7 @@ from irc.passes.cse import cse
 from irc.passes.dce import dce
 from irc.passes.derive import Runs, derive
 from irc.passes.dialects import DIALECTS
+from irc.passes.differentiate import RECOMPUTE
 from irc.passes.emit import emit
 from irc.passes.fold import fold
 from irc.passes.inline import inline
@@ -41,6 +42,7 @@ class Options:
     inputs: Runs | None = None
     dialect: str = "aten"
     static: bool = False
+    recompute: str = "none"
 
 
 class Pass(NamedTuple):
@@ -70,8 +72,10 @@ def _differentiate(graph: Graph, options: Options) -> Graph:
     if graph.uses(REGION):
         sources = [graph.inputs[i] for i in candidates(graph, options.wrt)[0]]
         active = {value for value, flag in flags(graph, sources, ()).items() if flag}
-        return differentiate_regions(graph, active, options.dialect)
-    derivative = derive(graph, options.wrt, options.static, options.inputs)
+        return differentiate_regions(graph, active, options.dialect, options.recompute)
+    derivative = derive(
+        graph, options.wrt, options.static, options.inputs, recompute=options.recompute
+    )
     return emit(derivative.joint(), derivative.primal.inputs, options.dialect)
 
 
@@ -130,15 +134,17 @@ class Pipeline:
         inputs: Runs | None = None,
         dialect: str = "aten",
         static: bool = False,
+        recompute: str = "none",
         verify_each: bool = False,
         after_each: Callable[[str, Graph, float], None] | None = None,
     ) -> None:
         choose("dialect", dialect, DIALECTS)
+        choose("recompute", recompute, RECOMPUTE)
         for each in passes:
             if not callable(each):
                 choose("pass", each, PASSES)
         names = None if wrt is None else tuple(wrt.split(",") if isinstance(wrt, str) else wrt)
-        self.passes, self.options = passes, Options(names, inputs, dialect, static)
+        self.passes, self.options = passes, Options(names, inputs, dialect, static, recompute)
         self.verify_each, self.after_each = verify_each, after_each
 
     def __call__(self, graph: Graph) -> Graph:

@@ -52,7 +52,7 @@ def expand_only(graph: Graph, expands: Expands) -> Graph:
 
 
 class _OnlyExpanding(Expander):
-    def visit(self, node: Node) -> Sequence[Value]:  # type: ignore[override]
+    def visit(self, node: Node) -> Sequence[Value]:
         if node.op.decomposition and self.expands and self.expands(node.op):
             return self.rebuild(node)
         return self.keep(node)

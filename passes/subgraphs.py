@@ -31,7 +31,7 @@ class _Grouper:
         self.aliases = AliasAnalysis(graph)
 
     def fits(self, node: Node) -> bool:
-        """What a region makes, no later node may write: the region's derivative would not see it."""
+        """A container that a later node writes is made outside the regions."""
         return all(map(_is_differentiable, walk([node]))) and not any(
             self.aliases.is_written(v) for v in node.outputs if v.type.kind != "Tensor"
         )
@@ -103,7 +103,7 @@ def _as_region(nodes: list[Node], later: set[Value]) -> list[Node]:
     ]
 
 
-def differentiate_regions(graph: Graph, active: set[Value], dialect: str) -> Graph:
+def differentiate_regions(graph: Graph, active: set[Value], dialect: str, recompute: str) -> Graph:
     """Give each region that a gradient enters its forward graph, which returns its saved values
     after its results, and a `Backward` graph."""
 
@@ -113,7 +113,7 @@ def differentiate_regions(graph: Graph, active: set[Value], dialect: str) -> Gra
             return out.keep(node)
         wrt = [param.name for param, v in zip(body.inputs, out.original.inputs) if v in active]
         own = body.replace(outputs=body.outputs[: len(node.outputs)])
-        derivative = derive(own, wrt, flatten=False)
+        derivative = derive(own, wrt, flatten=False, recompute=recompute)
         forward = emit(derivative.forward(), derivative.primal.inputs, dialect)
         attrs = (("Subgraph", forward), ("Backward", emit(derivative.backward(), (), dialect)))
         return out.keep(Node(node.op, node.inputs, node.outputs, node.origin, attrs))

@@ -7,7 +7,6 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from typing import List  # noqa: UP035  TorchScript reads these annotations.
 
 import torch
 from support.engines import assert_same, leaves
@@ -19,7 +18,7 @@ import irc
 
 def judge(source, seed, engines=("torch",), modes=("reverse",), **options):
     """ "passed", "refused", "wrong", or "invalid" if PyTorch cannot run it; and the message."""
-    namespace = {"torch": torch, "List": List, "Tensor": torch.Tensor}
+    namespace = {"torch": torch, "List": list, "Tensor": torch.Tensor}
     try:
         exec(source, namespace)
         scripted = torch.jit.CompilationUnit(source).program
@@ -76,6 +75,7 @@ def main():
     parser.add_argument("--engine", nargs="+", default=["torch"])
     parser.add_argument("--mode", nargs="+", default=["reverse"])
     parser.add_argument("--dialect", default="aten")
+    parser.add_argument("--recompute", default="none")
     parser.add_argument("--show", type=int, default=5, help="failures to shrink and print")
     parser.add_argument("--refusals", action="store_true", help="shrink and print these too")
     args = parser.parse_args()
@@ -86,7 +86,9 @@ def main():
 
         def verdict(source, seed=seed):
             torch.manual_seed(seed)
-            return judge(source, seed, args.engine, args.mode, dialect=args.dialect)
+            return judge(
+                source, seed, args.engine, args.mode, dialect=args.dialect, recompute=args.recompute
+            )
 
         source = Generator(seed).source()
         outcome, message = verdict(source)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -299,3 +301,19 @@ def test_core_dialect_is_verified():
         irc.verify(graph, dialect="core")
     with pytest.raises(irc.Error, match="core dialect"):
         irc.verify(irc.parse(str(graph).replace("gelu(%x.1, ", "sin(%x.1) #")), dialect="core")
+
+
+def test_the_documented_pass():
+    page = (Path(__file__).parents[1] / "docs" / "passes.md").read_text()
+    example, namespace = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {}
+    assert len(example.splitlines()) < 20
+    exec(example, namespace)
+
+    def program(x: Tensor):
+        y = x.clone()
+        y[0] = x[1]
+        return y * y.sigmoid()
+
+    result, x = namespace["optimize"](graph_of(program)[0]), torch.randn(2)
+    assert result.uses("aten::silu") and not result.uses("aten::sigmoid")
+    torch.testing.assert_close(in_torch(result)(x)[0], program(x))

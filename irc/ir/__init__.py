@@ -1,1 +1,1 @@
-"""The typed SSA IR: types, values, nodes and blocks, and the tools that read, build and print them."""
+"""The typed SSA IR: its types, values and nodes, and the tools that read, build and print them."""

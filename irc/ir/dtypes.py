@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import IntEnum
+from string import ascii_lowercase
 
 
 class DType(IntEnum):
@@ -39,6 +40,11 @@ class DType(IntEnum):
     @property
     def is_complex(self) -> bool:
         return self.category == 3
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return 1 if self is DType.Bool else int(self.common_name.lstrip(ascii_lowercase)) // 8
 
     @property
     def common_name(self) -> str:

@@ -83,6 +83,7 @@ def spell(expression: str, operands: list[str]) -> str:
 @cache
 def as_function(expression: str, arity: int) -> Callable[..., Any]:
     names = [f"x{i}" for i in range(arity)]
-    function: Callable[..., Any]
-    function = eval(f"lambda {', '.join(names)}: {spell(expression, names)}", dict(NAMESPACE))
+    function: Callable[..., Any] = eval(
+        f"lambda {', '.join(names)}: {spell(expression, names)}", dict(NAMESPACE)
+    )
     return function

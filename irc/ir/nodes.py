@@ -88,7 +88,12 @@ def uninitialized(type_: Type) -> Value:
     return found
 
 
-NONE, TRUE, FALSE, ZERO, ONE = map(literal, (None, True, False, 0, 1))
+NONE: Value = literal(None)
+TRUE: Value = literal(True)
+FALSE: Value = literal(False)
+ZERO: Value = literal(0)
+ONE: Value = literal(1)
+_RECOMPUTED = "recomputed"
 
 
 class Origin(NamedTuple):
@@ -105,6 +110,14 @@ class Origin(NamedTuple):
 
     def derived(self) -> Origin:
         return Origin(self.op, self.value, self.scope, self.source, True, self.line, self.document)
+
+    def recomputed(self) -> Origin:
+        """For a forward node that backward runs again."""
+        return self._replace(backward=True, note=_RECOMPUTED)
+
+    @property
+    def is_recomputed(self) -> bool:
+        return self.note == _RECOMPUTED
 
 
 def error_at(origin: Origin | None, cause: str, hint: str | None = None) -> Error:
@@ -169,8 +182,8 @@ class Graph(Block):
         return any(op.name in kinds for op in self.ops)
 
     def replace(self, **changes: Any) -> Graph:
-        sequences = {k: tuple(v) for k, v in changes.items() if isinstance(v, list)}
-        return attrs.evolve(self, **changes | sequences)
+        frozen: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in changes.items()}
+        return attrs.evolve(self, **frozen)
 
     def error(self, cause: str, hint: str | None = None) -> Error:
         return error_at(self.origin, cause, hint)

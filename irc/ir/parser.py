@@ -213,7 +213,7 @@ class _Reader:
             return ()
         if text[0] != "%":
             raise self.error(line, text, "expected a value, such as `%x : Tensor`")
-        values = []
+        values: list[Value] = []
         for part in _NEXT_VALUE.split(text[1:]) if "%" in text[1:] else (text[1:],):
             name, colon, written = part.partition(" : " if " : " in part else ":")
             if colon:

@@ -42,6 +42,19 @@ def print_graph(graph: Graph) -> str:
         return "\n".join(_Printer().graph(graph, "graph")) + "\n"
 
 
+def printed_names(graph: Graph) -> dict[Value, str]:
+    """What the graph's text calls each value, without the `%`."""
+    printer = _Printer()
+    printer.graph(graph, "graph")
+    return {value: name[1:] for value, name in printer.names.items()}
+
+
+def declared_by(constant: Value) -> str:
+    """The op with which the text declares a constant."""
+    call = _Names().spell(constant) if isinstance(constant, Literal) else "prim::Uninitialized"
+    return re.split(r"[\[(]", call)[0]
+
+
 def legal_name(name: str) -> str:
     """The nearest name that PyTorch's parser takes."""
     parts = [re.sub(r"\W", "_", part, flags=re.ASCII) for part in name.split(".")]

@@ -7,6 +7,7 @@ length, and whether no value of it exists yet. `erased` drops all that.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -149,6 +150,7 @@ def dict_of(key: Type, item: Type) -> Type:
     return make("Dict", (key, item))
 
 
+@lru_cache(maxsize=4096)
 def vacant(like: Type) -> Type:
     """The type below every refinement of `like`."""
     if like.kind in ("Never", "NoneType"):
@@ -238,7 +240,7 @@ def accepts(wanted: Type, given: Type) -> bool:
 
 
 def _same(wanted: Type, given: Type) -> bool:
-    if is_variable(wanted):
+    if is_variable(wanted) or wanted.erased is given.erased:
         return True
     alike = wanted.kind == given.kind and len(wanted.args) == len(given.args)
     return alike and all(map(_same, wanted.args, given.args))

@@ -8,7 +8,7 @@ from typing import Any
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.emitter import constant
-from irc.ir.nodes import NONE, ONE, ZERO, Literal, Value, literal
+from irc.ir.nodes import NONE, ONE, Literal, Value, literal
 from irc.script.calls import as_value, call_op
 from irc.script.language import Unsupported
 
@@ -137,7 +137,7 @@ def _index_tensor(out: Builder, tensor: Value, indices: tuple[Any, ...]) -> Any:
         return call_op(out, "aten::index", [tensor, indices])
     split = indices.index(...) if ... in indices else len(indices)
     # Dimensions count from the front before an ellipsis, and from the back after it.
-    for dim, step, run in ((ZERO.value, 1, indices[:split]), (-1, -1, indices[:split:-1])):
+    for dim, step, run in ((0, 1, indices[:split]), (-1, -1, indices[:split:-1])):
         for index in run:
             if isinstance(index, slice):
                 tensor = call_op(out, "aten::slice", [tensor, dim, *_bounds(index)])

@@ -8,7 +8,7 @@ import attrs
 
 from irc.ir import types
 from irc.ir.builder import Arm
-from irc.ir.nodes import TRUE, Attributes, Constant, Node, Value, Values
+from irc.ir.nodes import TRUE, Attributes, Constant, Node, Origin, Value, Values
 from irc.ir.op import Op
 from irc.ops import gradients
 from irc.passes.differentiate.facts import Facts
@@ -34,6 +34,7 @@ class Accumulators(ShareBuilder):
         self.facts, self.active = facts, active
         self.defs.update(defs)
         self.level = Level(None, 0)
+        self.scopes: dict[Value, str] = {}  # The modules of the inputs that are attributes.
         self.queries: dict[tuple[Op, Value], Node] = {}
 
     def add(
@@ -61,7 +62,7 @@ class Accumulators(ShareBuilder):
         return node.outputs
 
     def total(self, value: Value, level: Level | None = None) -> Share | None:
-        """The sum so far. Inside a loop, that of an outer value becomes a carry when first asked."""
+        """The sum so far. Inside a loop, an outer value's becomes a carry when first asked."""
         level, home = level or self.level, self.facts.depth[value]
         while level and level.depth >= home:
             found = level.totals.get(value)
@@ -89,7 +90,18 @@ class Accumulators(ShareBuilder):
             return
         total = self.total(value)
         share = self.settled(share)
-        self.level.totals[value] = self.sum(total, share, gradient_name(value)) if total else share
+        if total:
+            outer, self.origin = self.origin, self.origin_of(value)
+            share = self.sum(total, share, gradient_name(value))
+            self.origin = outer
+        self.level.totals[value] = share
+
+    def origin_of(self, value: Value) -> Origin:
+        """For what belongs to a value and to none of its users, as the sum of its shares does."""
+        node = self.defs.get(value) or self.facts.loop_of.get(value)
+        if node and node.origin:
+            return node.origin.derived()
+        return Origin("input", value.name, self.scopes.get(value), backward=True)
 
     def take(self, value: Value) -> Share | None:
         """The whole gradient of a value of the current block, which then has no more shares."""

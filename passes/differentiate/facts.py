@@ -25,6 +25,7 @@ class Facts:
         self.shape_leader: dict[Value, Value] = {}
         self.dtype_leader: dict[Value, Value] = {}
         self.counters: set[Value] = set()
+        self.loop_of: dict[Value, Node] = {}  # For the parameters of loop bodies.
         self._floating: set[Value] = set()
         self._covers: dict[Value, set[Value]] = {}  # The leaders that broadcast to this one.
         self._note(nodes, 0)
@@ -57,6 +58,7 @@ class Facts:
             op = node.op
             if op is LOOP:
                 self.counters.add(node.blocks[0].inputs[0])
+                self.loop_of.update(dict.fromkeys(node.blocks[0].inputs, node))
             elif op.typing and node.outputs[0].type.kind == "Tensor":
                 result = node.outputs[0]
                 if op.typing is same:
@@ -78,7 +80,7 @@ class Facts:
         found = [leader(v, v) for v in node.inputs if v.type.holds_tensor and v.type.shape != ()]
         for candidate in found:
             covered = self._covers.get(candidate, ())
-            if all([other is candidate or other in covered for other in found]):
+            if all(other is candidate or other in covered for other in found):
                 if candidate.type.kind == "Tensor":
                     self.shape_leader[result] = candidate
                 return

@@ -27,7 +27,8 @@ _name = partial(gradient_name, suffix="tangent")
 
 
 def forward_mode(graph: Graph, wrt: Sequence[Value]) -> Graph:
-    """(inputs..., tangents...) -> (outputs..., updates..., tangents...). Needs what `reverse` does."""
+    """(inputs..., tangents...) -> (outputs..., updates..., tangents...). Needs a graph that is ready
+    for `reverse`."""
     nodes, copies = split_copies(graph)
     sweep = _Sweep(Facts(graph.inputs, nodes))
     taken = {value.name for value in graph.inputs}
@@ -182,8 +183,8 @@ class _Sweep(Rewriter, ShareBuilder):
             ]
         if op is ops.DICT:
             result = gradients.zeros(self, node.outputs[0])
-            for key, share in zip(node.inputs[::2], shares[1::2]):
-                result = self.call("irc::set_item", result, key, self.optional(share))
+            for key, item in zip(node.inputs[::2], shares[1::2]):
+                result = self.call("irc::set_item", result, key, self.optional(item))
             return [Share(result, flag)]
         whole = self.dense(shares[0], node.inputs[0])
         if op in (ops.LIST_UNPACK, ops.TUPLE_UNPACK):

@@ -132,6 +132,7 @@ class ReverseSweep(Accumulators):
         ):
             return
         present = TRUE
+        grads: Values
         if len(shares) == 1 and first:
             grads, present = (first.value,), first.present
         else:

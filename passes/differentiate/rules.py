@@ -68,7 +68,10 @@ def _specialize(
             return literal(False)
         return out.call("aten::__isnot__", arg, NONE)
 
-    intrinsics = {"original": lambda: tuple(results) if results[1:] else results[0], "wants": wants}
+    intrinsics: dict[str, Any] = {
+        "original": lambda: tuple(results) if results[1:] else results[0],
+        "wants": wants,
+    }
     interpreter = Interpreter(out, intrinsics)
     listed = len(out.nodes)
     returned = interpreter.call(op.rule, args)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from irc.ir.builder import Builder
 from irc.ir.deadcode import without_dead_code
@@ -34,7 +35,7 @@ def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
     }
     # Outermost containers first: once those are values, it is plain what each of them holds.
     for depth in sorted(depths, reverse=True):
-        graph = _functionalize_level(graph, lambda type_, depth=depth: _is_level(type_, depth))  # type: ignore[misc]
+        graph = _functionalize_level(graph, partial(_is_level, depth))
     if 0 in depths:
         graph = rewrite(graph, _without_strides)
     graph = _with_tuples(graph, [value.type for value in whole])
@@ -64,7 +65,7 @@ def _depth(type_: Type) -> int:
     return (type_.kind in ("List", "Dict")) + max(map(_depth, type_.args), default=0)
 
 
-def _is_level(type_: Type, depth: int) -> bool:
+def _is_level(depth: int, type_: Type) -> bool:
     return type_.kind in ("Tensor", "List", "Dict") and _depth(type_) == depth
 
 

@@ -66,9 +66,9 @@ class Conflicts(Ownership):
     def _is_temporary(self, value: Value) -> bool:
         """Whether it is made only to be detached, as every result under `no_grad` is."""
         node = self.defs.get(value)
-        fresh = node is not None and node.op.sharing is Sharing.FRESH and not node.blocks
-        uses = self.live.uses[value]
-        return fresh and len(uses) == 1 and uses[0] == self.live.position[node] + 1  # type: ignore[index]
+        if node is None or node.blocks or node.op.sharing is not Sharing.FRESH:
+            return False
+        return self.live.uses[value] == [self.live.position[node] + 1]
 
     def brings_history(self, write: Node) -> bool:
         sources = (

@@ -155,9 +155,9 @@ class _Heap(Threading):
         made = [n for n in self.nodes_of if n.op.sharing is Sharing.FRESH and not n.blocks]
         for root in (*self.conflicts.graph.inputs, *(v for node in made for v in node.outputs)):
             aliases = self._aliases([root]) if root in self.entangled else ()
-            node = next((node for node in strided if node.inputs[0] in aliases), None)
-            if node and not layouts.is_ordered(root):
-                raise self._refusal(node, "shares memory or not, depending on strides")
+            reader = next((node for node in strided if node.inputs[0] in aliases), None)
+            if reader and not layouts.is_ordered(root):
+                raise self._refusal(reader, "shares memory or not, depending on strides")
         guards.contiguity_guards(self, layouts.assumed)
 
     def _refusal(self, node: Node, why: str) -> Error:
@@ -185,7 +185,7 @@ class _Heap(Threading):
         return types.make(type_.kind, tuple(map(self._reference_type, type_.args)))
 
     def allocate(self, value: Value) -> Value:
-        """References for all that a value holds. The heap grows, so loops over it carry the heap."""
+        """References for all that a value holds. A loop over its items carries the heap."""
         type_ = value.type
         if not types.contains(type_, self._lives_here):
             return value

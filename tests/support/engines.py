@@ -1,4 +1,4 @@
-"""Runs a graph's text in PyTorch's interpreter or on the NumPy back end, with tensors in and out."""
+"""Runs a graph's text in PyTorch's interpreter or on a back end, with tensors in and out."""
 
 import numpy as np
 import torch
