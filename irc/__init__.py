@@ -3,12 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from irc.api import compile, differentiate, jvp, load, parse
+from irc.api import compile, differentiate, jvp, load, parse, verify
 from irc.errors import Error
 from irc.gradient import Gradient
 from irc.ir.nodes import Graph, Node, Origin, Value
 from irc.ir.rewrite import Rewriter, rewrite
-from irc.ir.verifier import verify
 
 if TYPE_CHECKING:
     from irc.passes.alias import AliasAnalysis

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING
 import irc.ops  # noqa: F401  Declares the operators.
 from irc.errors import Document, Error, choose
 from irc.gradient import Gradient
-from irc.ir import parser
+from irc.ir import parser, verifier
 from irc.ir.limits import compiling
 from irc.ir.nodes import Graph
 from irc.passes.derive import Runs, derive, primals
 from irc.passes.dialects import DIALECTS as DIALECTS
+from irc.passes.dialects import verify_core
+from irc.passes.differentiate import RECOMPUTE as RECOMPUTE
 from irc.passes.emit import emit
 from irc.passes.outputs import flatten_outputs
 
 if TYPE_CHECKING:
     from irc.runtime.calling import Compiled
 
-RECOMPUTE = ("none",)
 BACKENDS = ("numpy",)
 
 
@@ -64,7 +65,7 @@ def differentiate(
     choose("recompute", recompute, RECOMPUTE)
     choose("dialect", dialect, DIALECTS)
     with compiling():
-        return Gradient(derive(_checked(graph), wrt, static, inputs), dialect)
+        return Gradient(derive(_checked(graph), wrt, static, inputs, recompute=recompute), dialect)
 
 
 def jvp(
@@ -93,6 +94,14 @@ def compile(graph: Graph, backend: str = "numpy") -> Compiled:
     choose("backend", backend, BACKENDS)
     with compiling():
         return executable(_checked(graph))
+
+
+def verify(graph: Graph, dialect: str = "aten") -> None:
+    """Raise an `Error` at the first fault of scope, structure or type, or of the dialect."""
+    choose("dialect", dialect, DIALECTS)
+    verifier.verify(_checked(graph))
+    if dialect == "core":
+        verify_core(graph)
 
 
 def _checked(graph: Graph) -> Graph:

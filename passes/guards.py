@@ -83,7 +83,8 @@ def _described(type_: types.Type) -> str:
     if shape is None:
         return f"a tensor of {dtype.strip()}"
     if any(size is not None for size in shape):
-        return f"a {len(shape)}-d {dtype}tensor of size [{', '.join('*' if n is None else str(n) for n in shape)}]"
+        sizes = ", ".join("*" if n is None else str(n) for n in shape)
+        return f"a {len(shape)}-d {dtype}tensor of size [{sizes}]"
     return f"a {len(shape)}-d {dtype}tensor"
 
 

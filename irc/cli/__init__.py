@@ -11,6 +11,7 @@ import click
 
 from irc.cli.check import check
 from irc.cli.diff import diff
+from irc.cli.explain import explain
 from irc.cli.gradcheck import gradcheck
 from irc.cli.listings import ops, passes
 from irc.cli.opt import opt
@@ -55,7 +56,7 @@ def _as_error(failure: Exception) -> Error:
 
 @click.group(
     cls=_Commands,
-    commands=[check, diff, gradcheck, ops, opt, passes, run],
+    commands=[check, diff, explain, gradcheck, ops, opt, passes, run],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="irc-autodiff", message="irc %(version)s")

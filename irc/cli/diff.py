@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import click
 
 import irc
-from irc import api
 from irc.cli import options
 from irc.cli.output import write_text
 
@@ -20,7 +19,7 @@ _MOST_NAMES_LISTED = 8
 @options.choice("--emit", ("both", "forward", "backward", "joint"), "Which graphs to print.")
 @options.choice("--mode", ("reverse", "forward"), "Gradients, or one graph that pushes tangents.")
 @options.dialect
-@options.choice("--recompute", api.RECOMPUTE, "What backward recomputes, so as to save less.")
+@options.recompute
 @options.static
 @options.choice("--format", ("ir", "json"), "IR text, or JSON with both graphs and their layout.")
 @options.takes_values

@@ -18,6 +18,7 @@ from irc.cli.output import report, write_text
 @options.wrt
 @options.takes_values
 @options.dialect
+@options.recompute
 @options.static
 @options.output
 def opt(
@@ -30,6 +31,7 @@ def opt(
     files: tuple[str, ...],
     assignments: dict[str, str],
     dialect: str,
+    recompute: str,
     static: bool,
     output: str | None,
 ) -> None:
@@ -52,6 +54,7 @@ def opt(
             inputs=options.profile_runs(graph, files, assignments),
             dialect=dialect,
             static=static,
+            recompute=recompute,
             verify_each=verify_each,
             after_each=after_each,
         )(graph)

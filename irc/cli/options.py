@@ -115,6 +115,7 @@ wrt = names(
     help="The inputs to differentiate with respect to.  [default: all that require grad]",
 )
 dialect = choice("--dialect", api.DIALECTS, "The set of ops to write the result in.")
+recompute = choice("--recompute", api.RECOMPUTE, "What backward recomputes, so as to save less.")
 backend = choice("--backend", api.BACKENDS, "What runs the graph.")
 static = click.option("--static", is_flag=True, help="Rely on the sizes in the annotations.")
 output = click.option(

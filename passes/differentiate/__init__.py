@@ -9,7 +9,7 @@ import attrs
 from irc.errors import raise_first
 from irc.ir import types
 from irc.ir.deadcode import prune
-from irc.ir.nodes import Graph, Node, Origin, Value, Values
+from irc.ir.nodes import Block, Graph, Node, Value, Values, walk
 from irc.passes import guards
 from irc.passes.differentiate.boundary import named_uniquely, with_structure
 from irc.passes.differentiate.residuals import connect, spliced
@@ -17,6 +17,8 @@ from irc.passes.differentiate.reverse import ReverseSweep
 from irc.passes.differentiate.shares import Share, gradient_name
 from irc.passes.outputs import cotangent_positions, split_copies
 from irc.passes.requires_grad import varied
+
+RECOMPUTE = ("none", "cheap", "loops")
 
 
 @attrs.frozen
@@ -51,22 +53,26 @@ class Derivative:
         return self.primal.replace(inputs=inputs, nodes=nodes, outputs=outputs, updates=())
 
 
-def reverse(graph: Graph, wrt: Sequence[Value], only_reached: bool = False) -> Derivative:
+def reverse(
+    graph: Graph, wrt: Sequence[Value], only_reached: bool = False, recompute: str = "none"
+) -> Derivative:
     """Needs a functionalized and specialized graph whose ops have rules. With `only_reached`,
     inputs that no gradient can reach are left out."""
     nodes, copies = split_copies(graph)
     sweep = ReverseSweep(graph.inputs, nodes, varied(nodes, wrt))
+    sweep.scopes = _modules_of_attributes(graph)
     taken = {value.name for value in graph.inputs}
     cotangents = {}
     for position in cotangent_positions(graph):
         output = graph.outputs[position]
-        sweep.origin = _origin_of(sweep, output)
+        sweep.origin = sweep.origin_of(output)
         name = named_uniquely(gradient_name(output, "cotangent"), taken)
         cotangent = cotangents[position] = Value(types.unmarked(output.type), name)
         if output in sweep.active:
             if output.type.kind == "Tensor":
                 size, dtype = sweep.call("aten::size", output), sweep.call("prim::dtype", output)
-                sweep.nodes += guards.like_guard(cotangent, size, dtype, f"output {position}")
+                what, origin = f"output {position}", sweep.origin._replace(note=guards.NOTE)
+                sweep.nodes += guards.like_guard(cotangent, size, dtype, what, origin)
             sweep.accumulate(output, sweep.share(cotangent))
     sweep.sweep(nodes)
     raise_first(sweep.obstacles)
@@ -75,18 +81,27 @@ def reverse(graph: Graph, wrt: Sequence[Value], only_reached: bool = False) -> D
     for value in wrt:
         share: Share | None = sweep.take(value)
         if share or not only_reached:
-            sweep.origin = Origin("input", value.name, backward=True)
+            sweep.origin = sweep.origin_of(value)
             grads[value] = with_structure(sweep, value, share, gradient_name(value))
-    connected = connect(sweep, graph.inputs, nodes, list(grads.values()))
+    results = list(grads.values())
+    if recompute == "none":
+        connected = connect(sweep, graph.inputs, nodes, results)
+    else:
+        from irc.passes.differentiate.recompute import SparingConnector
+
+        whole, written = Block(graph.inputs, tuple(nodes), ()), {n.inputs[0] for n in copies}
+        connected = SparingConnector(sweep, whole, results, written, recompute == "loops").connect()
     forward = spliced(connected.first, nodes, connected.forward)
     saved = tuple(connected.saved)
     return Derivative(graph, forward, copies, saved, cotangents, connected.backward, grads)
 
 
-def _origin_of(sweep: ReverseSweep, value: Value) -> Origin | None:
-    node = sweep.defs.get(value)
-    return (
-        node.origin.derived()
-        if node and node.origin
-        else Origin("input", value.name, backward=True)
-    )
+def _modules_of_attributes(graph: Graph) -> dict[Value, str]:
+    """The scope in which a trace first reads each attribute."""
+    unread = {value for value in graph.inputs if value.name in graph.attributes}
+    scopes = {}
+    for node in walk(graph.nodes) if unread else ():
+        if node.origin and node.origin.scope and not unread.isdisjoint(node.inputs):
+            scopes.update(dict.fromkeys(unread.intersection(node.inputs), node.origin.scope))
+            unread.difference_update(node.inputs)
+    return scopes

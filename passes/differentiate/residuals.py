@@ -15,10 +15,11 @@ import attrs
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.deadcode import prune
-from irc.ir.nodes import NONE, ONE, ZERO, Block, Constant, Node, Value, literal, used_in, walk
+from irc.ir.nodes import NONE, ZERO, Block, Constant, Node, Value, literal, used_in, walk
 from irc.ir.op import CAST, IF, Sharing
 from irc.passes.differentiate.reverse import MIRRORS, ReverseSweep
-from irc.passes.differentiate.shares import gradient_name, leader_for
+from irc.passes.differentiate.shares import leader_for
+from irc.passes.differentiate.tapes import counting_down, tape, trip_count, with_carries
 
 # What an arm yields for the other arm's values of these types. All others become optional.
 _BLANKS = {types.INT: ZERO, types.BOOL: literal(False), types.FLOAT: literal(0.0)}
@@ -32,7 +33,7 @@ class Connected(NamedTuple):
 
 
 @attrs.define
-class _Kept:
+class Kept:
     """How one forward block serves the backward block that mirrors it."""
 
     first: list[Node] = attrs.Factory(list)
@@ -56,14 +57,14 @@ def connect(
 ) -> Connected:
     """Make all that the sweep's code needs for `results` available at the level of `nodes`."""
     backward = prune(sweep.nodes, results)
-    connector = _Connector(sweep, backward, results)
-    kept = connector.keep(inputs, nodes, 0, None)
+    connector = Connector(sweep, backward, results)
+    kept = connector.keep(Block(tuple(inputs), tuple(nodes), ()), 0, None)
     return Connected(
         kept.changes, kept.first, kept.saved, kept.prologue + connector.attach(backward)
     )
 
 
-class _Connector:
+class Connector:
     def __init__(self, sweep: ReverseSweep, backward: Sequence[Node], results: Sequence[Value]):
         self.facts, self.extras = sweep.facts, sweep.extras
         self.needed = {*results, *used_in(backward)}
@@ -72,29 +73,36 @@ class _Connector:
         for (_, subject), query in sweep.queries.items():
             if query.outputs[0] in self.needed:
                 self.queries[subject].append(query)
-        self.kept: dict[Block, _Kept] = {}
+        self.kept: dict[Block, Kept] = {}
         self.renamed: dict[Value, Value] = {}
 
-    def keep(
-        self, inputs: Sequence[Value], nodes: Sequence[Node], depth: int, loop: int | None
-    ) -> _Kept:
+    def keep(self, block: Block, depth: int, loop: int | None) -> Kept:
         """`loop` is the depth of the outermost loop body around the block, if there is one."""
-        kept, needed = _Kept(), self.needed
+        kept, needed, nodes = Kept(), self.needed, block.nodes
+        inputs = block.inputs[1:] if depth else block.inputs  # Backward has a loop's counter.
         for node in nodes:
             if node in self.mirrors:
                 export = self._export_from_if if node.op is IF else self._export_from_loop
-                kept.changes[node] = [export(node, depth + 1, loop)]
+                kept.changes[node] = export(node, depth + 1, loop)
             elif node in self.extras:
                 kept.changes[node] = [node, *self._needed_extras(node)]
-        current = spliced((), nodes, kept.changes) if kept.changes else nodes
-        recomputed = self._recompute(current, depth, loop) if depth else {}
+        self._extend(block, kept)
+        current = spliced(kept.first, nodes, kept.changes) if kept.changes or kept.first else nodes
+        recomputed = self._recompute(current, depth, loop)
         kept.prologue += reversed(dict.fromkeys(recomputed.values()))
         defined = [*inputs, *[value for node in current for value in node.outputs]]
         available = [value for value in defined if value in needed]
         kept.saved = [value for value in available if value not in recomputed]
         if self.queries:
-            self._answer(kept, inputs, nodes, available)
+            self._answer(kept, inputs, nodes, self._holders(kept, available, depth))
         return kept
+
+    def _extend(self, block: Block, kept: Kept) -> None:
+        """Where a subclass adds nodes to forward."""
+
+    def _holders(self, kept: Kept, available: list[Value], depth: int) -> list[Value]:
+        """The values that backward may put its queries to, best first."""
+        return available
 
     def _needed_extras(self, node: Node) -> Sequence[Node]:
         extras = self.extras[node]
@@ -102,7 +110,7 @@ class _Connector:
         return prune(extras, [v for v in outputs if v in self.needed or v in self.queries])
 
     def _answer(
-        self, kept: _Kept, inputs: Sequence[Value], nodes: Sequence[Node], available: list[Value]
+        self, kept: Kept, inputs: Sequence[Value], nodes: Sequence[Node], available: list[Value]
     ) -> None:
         """Backward answers a query itself if it has a tensor that can. Otherwise forward does."""
         standing_in: dict[tuple[Value, Value], Value] = {}
@@ -135,6 +143,8 @@ class _Connector:
     def _recompute(self, nodes: Sequence[Node], depth: int, loop: int | None) -> dict[Value, Node]:
         """The needed values that stay off the tapes, last first: what follows cheaply from the
         loop counters and from values outside all loops."""
+        if not depth:
+            return {}
         depths, outside = self.facts.depth, loop or depth
         free: dict[Value, bool] = {}  # Whether each is also the same on every trip.
         cheap = []
@@ -160,11 +170,11 @@ class _Connector:
                 recomputed.update(dict.fromkeys(node.outputs, node))
         return recomputed
 
-    def _export_from_if(self, node: Node, depth: int, loop: int | None) -> Node:
+    def _export_from_if(self, node: Node, depth: int, loop: int | None) -> list[Node]:
         outputs = list(node.outputs)
         yields = [list(block.outputs) for block in node.blocks]
         for side, block in enumerate(node.blocks):
-            kept = self.kept[block] = self.keep((), block.nodes, depth, loop)
+            kept = self.kept[block] = self.keep(block, depth, loop)
             yielded = dict(zip(block.outputs, node.outputs))
             casts = []
             for value in kept.saved:
@@ -185,34 +195,28 @@ class _Connector:
             Block((), tuple(self._nodes_of(block)), tuple(values))
             for block, values in zip(node.blocks, yields)
         )
-        return Node(IF, node.inputs, tuple(outputs), node.origin, node.attrs, blocks)
+        return [Node(IF, node.inputs, tuple(outputs), node.origin, node.attrs, blocks)]
 
-    def _export_from_loop(self, node: Node, depth: int, loop: int | None) -> Node:
-        (body,), mirror = node.blocks, self.mirrors[node]
-        counter, trips = body.inputs[0], mirror.inputs[0]
-        kept = self.kept[body] = self.keep(body.inputs[1:], body.nodes, depth, loop or depth)
+    def _export_from_loop(self, node: Node, depth: int, loop: int | None) -> list[Node]:
+        (body,) = node.blocks
+        self.kept[body] = self.keep(body, depth, loop or depth)
+        return [self._taped(node)]
+
+    def _taped(self, loop: Node) -> Node:
+        """The loop, with a tape for each value that its body keeps."""
+        (body,), mirror = loop.blocks, self.mirrors[loop]
+        counter, trips, kept = body.inputs[0], mirror.inputs[0], self.kept[body]
         forward, backward = Builder(), Builder()
-        forward.origin, backward.origin = node.origin, mirror.origin
-        last = backward.call("aten::sub", trips, ONE, name="last")
-        index = backward.call("aten::sub", last, mirror.blocks[0].inputs[0], name=counter.name)
+        forward.origin, backward.origin = loop.origin, mirror.origin
+        index = counting_down(backward, trips, mirror.blocks[0].inputs[0], counter.name)
         kept.aliases[counter] = index
-        carries = []  # Each as its initial value, parameter, next value and result.
-        for value in kept.saved:
-            type_, name = types.list_of(value.type), gradient_name(value, "tape")
-            param, tape = Value(type_, name), Value(type_, name)
-            longer = forward.call("irc::append", param, value, name=name)
-            carries.append((forward.make_list([], value.type.erased), param, longer, tape))
-            kept.aliases[value] = backward.call("aten::__getitem__", tape, index, name=value.name)
-            self.needed.add(tape)
-        if trips is not node.inputs[0]:
-            count = forward.call("aten::add", counter, ONE, name="trips")
-            carries.append((ZERO, Value(types.INT, "trips"), count, trips))
+        carries = [tape(forward, value) for value in kept.saved]
+        for value, (*_, full) in zip(kept.saved, carries):
+            kept.aliases[value] = backward.call("aten::__getitem__", full, index, name=value.name)
+            self.needed.add(full)
+        carries += trip_count(forward, loop, trips)
         kept.prologue[:0] = backward.nodes
-        initial, params, following, results = zip(*carries) if carries else ((),) * 4
-        nodes = (*self._nodes_of(body), *forward.nodes)
-        block = Block(body.inputs + params, nodes, body.outputs + following)
-        inputs, outputs = node.inputs + initial, node.outputs + results
-        return Node(node.op, inputs, outputs, node.origin, node.attrs, (block,))
+        return with_carries(loop, (*self._nodes_of(body), *forward.nodes), carries)
 
     def _nodes_of(self, block: Block) -> list[Node]:
         kept = self.kept[block]
@@ -233,17 +237,21 @@ class _Connector:
         return result
 
     def _attach_block(self, block: Block, mirrored: Block | None) -> Block:
-        kept = self.kept[mirrored] if mirrored else _Kept()
+        nodes = self._served(block.nodes, self.kept[mirrored] if mirrored else Kept())
+        return Block(block.inputs, tuple(nodes), tuple(map(self._rename, block.outputs)))
+
+    def _served(self, backward: Sequence[Node], kept: Kept) -> list[Node]:
+        """The prologue, and then the backward nodes that read it."""
         self.renamed.update(kept.aliases)
         nodes = []
         for node in kept.prologue:  # The joint graph has both copies, so each needs its own values.
             outputs = tuple(Value(value.type, value.name) for value in node.outputs)
-            origin = node.origin and node.origin.derived()
+            origin = node.origin
+            if origin and not origin.backward:
+                origin = origin.derived() if node.op.query else origin.recomputed()
             nodes.append(Node(node.op, tuple(map(self._rename, node.inputs)), outputs, origin))
             self.renamed.update(zip(node.outputs, outputs))
-        nodes += self.attach(block.nodes)
-        outputs = tuple(map(self._rename, block.outputs))
-        return Block(block.inputs, tuple(nodes), outputs)
+        return nodes + self.attach(backward)
 
     def _rename(self, value: Value) -> Value:
         while value in self.renamed:

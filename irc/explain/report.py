@@ -1,0 +1,204 @@
+"""The facts that every format shows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from irc.errors import Error, nearest
+from irc.explain.hints import Hints
+from irc.gradient import Gradient
+from irc.ir.limits import compiling
+from irc.ir.nodes import Block, Constant, Graph, Node, Origin, Value, walk
+from irc.ir.op import CONSTANT, Sharing
+from irc.ir.printer import declared_by, printed_names
+from irc.passes import guards
+
+Path = tuple[str, ...]  # The full names of a module and of those around it, outermost first.
+
+
+def path_of(origin: Origin | None) -> Path:
+    """A trace's scope is `__module.a/__module.a.b`."""
+    scopes = origin.scope.split("/") if origin and origin.scope else ()
+    return tuple(scope.removeprefix("__module.") for scope in scopes if scope != "__module")
+
+
+@attrs.frozen(eq=False)
+class Step:
+    """A node of forward or of backward, with its values named as the graph's text names them."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    origin: Origin | None
+    depth: int  # How many branches and loops lie around it.
+    yields: tuple[str, ...]  # What its blocks give.
+    params: tuple[str, ...]  # What they take.
+
+    @property
+    def path(self) -> Path:
+        return path_of(self.origin)
+
+    @property
+    def is_guard(self) -> bool:
+        return self.origin is None or self.origin.note == guards.NOTE
+
+    @property
+    def is_recomputed(self) -> bool:
+        return self.origin is not None and self.origin.is_recomputed
+
+    def __str__(self) -> str:
+        results = ", ".join(f"%{name}" for name in self.outputs)
+        operands = ", ".join(f"%{name}" for name in self.inputs)
+        return f"{results}{' = ' * bool(results)}{self.op}({operands})"
+
+
+@attrs.frozen(eq=False)
+class Saved:
+    name: str  # In backward.
+    forward_name: str
+    type: str
+    bytes: int | None  # Of the tensors that it keeps alive.
+    memory: str  # The forward value that owns those. Views of one base have the same.
+    is_input: bool  # Whether the caller holds that memory anyway.
+    holds_tensor: bool
+    origin: Origin | None  # Of the node that makes it.
+    needed_by: tuple[Step, ...]
+
+    @property
+    def path(self) -> Path:
+        """The module that first asks for it: that of its last reader, since backward reverses."""
+        readers = [step for step in self.needed_by if not step.is_recomputed] or self.needed_by
+        return readers[-1].path if readers else path_of(self.origin)
+
+
+@attrs.frozen
+class Report:
+    title: str
+    forward: Sequence[Step]
+    backward: Sequence[Step]
+    saved: Sequence[Saved]
+    constants: Sequence[Step] = ()  # What backward's text declares before all else.
+
+    def modules(self) -> list[Path]:
+        """Each module after the one around it, and otherwise in the order of forward."""
+        children: defaultdict[Path, dict[Path, None]] = defaultdict(dict)
+        for path in dict.fromkeys(x.path for part in self._parts() for x in part):
+            for length in range(len(path)):
+                children[path[:length]][path[: length + 1]] = None
+        ordered, pending = [], [tuple[str, ...]()]
+        while pending:
+            ordered.append(pending.pop())
+            pending += reversed(children[ordered[-1]])
+        return ordered
+
+    def _parts(self) -> tuple[Sequence[Step | Saved], ...]:
+        return self.forward, self.backward, self.saved
+
+    def charges(self) -> dict[Saved, int | None]:
+        """The bytes that each saved value adds: none for an input, or for memory counted before."""
+        counted: set[str] = set()
+        found = {}
+        for saved in self.saved:
+            found[saved] = 0 if saved.is_input or saved.memory in counted else saved.bytes
+            counted.add(saved.memory)
+        return found
+
+    def within(self, name: str) -> Report:
+        """Only the modules with this name, or with a name that ends in it, and those inside."""
+        modules = self.modules()
+        wanted = f".{(path_of(Origin('', None, name)) or ('',))[-1]}"
+        names = [path[-1] for path in modules if path]
+        matching = {each for each in names if f"{wanted}." in f".{each}."}
+        if not matching:
+            hint = nearest(name, names) if names else "only a traced graph names its modules"
+            raise Error(f"no module is named '{name}'", hint=hint or "leave --scope out to see all")
+
+        def inside(steps: Sequence[Step]) -> list[Step]:
+            return [step for step in steps if not matching.isdisjoint(step.path)]
+
+        readers = ((saved, tuple(inside(saved.needed_by))) for saved in self.saved)
+        kept = [attrs.evolve(saved, needed_by=steps) for saved, steps in readers if steps]
+        return Report(self.title, inside(self.forward), inside(self.backward), kept)
+
+
+def explain(graph: Graph, gradient: Gradient) -> Report:
+    """`gradient` is the derivative of `graph`, whose annotations give the sizes."""
+    forward, backward = gradient.forward, gradient.backward
+    with compiling():
+        before, after = printed_names(forward), printed_names(backward)
+        steps = dict(_steps(backward, after))
+        readers: defaultdict[Value, list[Step]] = defaultdict(list)
+        for node, step in steps.items():
+            for value in {*node.inputs, *(v for block in node.blocks for v in block.outputs)}:
+                readers[value].append(step)
+        _read_through_queries(readers, steps)
+
+        hints, makers = (
+            Hints(graph, forward),
+            {v: n for n in walk(forward.nodes) for v in n.outputs},
+        )
+        inputs, saved = set(forward.inputs), []
+        for value, param in zip(
+            forward.outputs[gradient.outputs + len(gradient.updates) :], backward.inputs
+        ):
+            base = _base(value, makers)
+            saved.append(
+                Saved(
+                    name=after[param],
+                    forward_name=before[value],
+                    type=hints.type_of(value).text,
+                    bytes=hints.bytes(base),
+                    memory=before[base],
+                    is_input=base in inputs,
+                    holds_tensor=value.type.holds_tensor,
+                    origin=makers[value].origin if value in makers else None,
+                    needed_by=tuple(readers[param]),
+                )
+            )
+        title = graph.origin.document.name if graph.origin and graph.origin.document else "graph"
+        ahead = [step for _, step in _steps(forward, before)]
+        return Report(title, ahead, list(steps.values()), saved, _constants(after, readers))
+
+
+def _constants(names: dict[Value, str], readers: dict[Value, list[Step]]) -> list[Step]:
+    """A plain constant belongs to no op. A list that is built belongs to its first reader."""
+    found = []
+    for value, name in names.items():
+        if isinstance(value, Constant):
+            op = declared_by(value)
+            origin = readers[value][0].origin if op != CONSTANT.name and readers[value] else None
+            found.append(Step(op, (), (name,), origin, 0, (), ()))
+    return found
+
+
+def _read_through_queries(readers: dict[Value, list[Step]], steps: dict[Node, Step]) -> None:
+    """Backward asks for the size of what is saved anyway. That is not why it is saved."""
+    asking = {step for node, step in steps.items() if node.op.query}
+    for found in readers.values():
+        found[:] = [step for step in found if step not in asking] or found
+
+
+def _base(value: Value, makers: dict[Value, Node]) -> Value:
+    while (node := makers.get(value)) and value.type.holds_tensor:
+        is_item = node.kind in ("prim::ListUnpack", "aten::__getitem__", "prim::unchecked_cast")
+        maker = makers.get(node.inputs[0]) if is_item else node
+        if not (maker and maker.op.sharing is Sharing.VIEW):
+            break
+        value = maker.inputs[0]
+    return value
+
+
+def _steps(block: Block, names: dict[Value, str], depth: int = 0) -> Iterator[tuple[Node, Step]]:
+    for node in block.nodes:
+        yielded = (v for b in node.blocks for v in b.outputs if not isinstance(v, Constant))
+        params = (value for inner in node.blocks for value in inner.inputs)
+        inputs, outputs, yields, takes = (
+            tuple([names[value] for value in values])
+            for values in (node.inputs, node.outputs, yielded, params)
+        )
+        yield node, Step(node.kind, inputs, outputs, node.origin, depth, yields, takes)
+        for inner in node.blocks:
+            yield from _steps(inner, names, depth + 1)
