@@ -11,6 +11,7 @@ from irc.passes import opaque
 from irc.passes.differentiate import Derivative, reverse
 from irc.passes.outputs import flatten_outputs
 from irc.passes.prepare import Program
+from irc.passes.refusals import refused_gradients
 from irc.passes.wrt import nothing_reached
 from irc.script.templates import refusal
 
@@ -33,7 +34,10 @@ def primals(
         raise_first(opaque.obstacles(primal))
         if cause := refusal(primal.nodes):
             raise primal.nodes[-1].error(cause)
-        yield primal, [primal.inputs[i] for i in positions]
+        sources = [primal.inputs[i] for i in positions]
+        if wrt is not None:
+            raise_first(refused_gradients(primal, sources))
+        yield primal, sources
 
 
 def derive(
@@ -47,5 +51,7 @@ def derive(
     for primal, sources in primals(flatten_outputs(graph) if flatten else graph, wrt, static, runs):
         derivative = reverse(primal, sources, only_reached=wrt is None, recompute=recompute)
         if derivative.grads:
+            if wrt is None:  # The running statistics are among the sources, but not reached.
+                raise_first(refused_gradients(primal, derivative.grads))
             return derivative
     raise nothing_reached(primal, sources)

@@ -28,7 +28,12 @@ def as_function(graph: Graph, static: bool = False) -> Graph:
         from irc.passes.python_ops import bind_python_ops
 
         graph = bind_python_ops(graph)
-    for step in (lift_attributes, lift_constants, read_trace, rebind):
+    graph = lift_attributes(graph)
+    if not all(op.known for op in graph.ops):  # No op on enums is known.
+        from irc.passes.enums import enums_as_names
+
+        graph = enums_as_names(graph)
+    for step in (lift_constants, read_trace, rebind):
         graph = step(graph)
     return resolve_grad_mode(assume_sizes(graph) if static else graph)
 

@@ -33,7 +33,7 @@ def _readers(graph: Graph) -> list[Node]:
     """The strided ops, but for the empty views by which guards compare storages."""
     nodes = list(walk(graph.nodes))
     compared = {value for node in nodes if node.kind == "aten::is_set_to" for value in node.inputs}
-    strided = (node for node in nodes if node.kind in ON_ROW_MAJOR and node.op.known)
+    strided = (node for node in nodes if node.kind in ON_ROW_MAJOR and node.op.pure)
     return [node for node in strided if node.outputs[0] not in compared]
 
 

@@ -63,9 +63,12 @@ def test_every_schema_is_one_of_pytorch():
 
 
 def test_every_tensor_op_with_a_rule_or_a_decomposition_has_samples():
+    def unsampled(name):
+        return "empty" in name or name == "aten::cuda"
+
     def needs_samples(op):
         makes_tensors = any(result.type.holds_tensor for result in op.schema.results)
-        return makes_tensors and (op.rule or op.decomposition) and "empty" not in op.name
+        return makes_tensors and (op.rule or op.decomposition) and not unsampled(op.name)
 
     assert not [op for op in PUBLIC if needs_samples(op) and not op.samples and not op.random]
 
@@ -110,10 +113,12 @@ def test_values_on_numpy(op):
 
 
 def _held_constant(op):
-    """PyTorch refuses to differentiate a loss by its weights. test_pointwise.py checks those."""
+    """PyTorch refuses these gradients. test_pointwise.py and test_idioms.py check ours."""
     is_loss = "loss" in op.name or "entropy" in op.name
-    weights = {i for i, p in enumerate(op.schema.parameters) if is_loss and "weight" in p.name}
-    return op.fixed_at | weights
+    refused = {"weight", "pos_weight"} if is_loss else set()
+    refused |= {"target"} if op.name == "aten::soft_margin_loss" else set()
+    refused |= {"attn_mask"} if "flash" in op.name else set()
+    return op.fixed_at | {i for i, p in enumerate(op.schema.parameters) if p.name in refused}
 
 
 class Reference:

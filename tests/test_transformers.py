@@ -82,7 +82,7 @@ ARCHITECTURES = {
     "llama": (text, GROUPED),
     "mamba": (text, SMALL | {"state_size": 4}),
     "mistral": (text, GROUPED | {"sliding_window": 3}),
-    "mixtral": (text, GROUPED | {"num_local_experts": 3, "experts_implementation": "eager"}),
+    "mixtral": (text, GROUPED | {"num_local_experts": 3}),
     "mobilenet_v2": (pictures, {"depth_multiplier": 0.1, "finegrained_output": False}),
     "opt": (text, SMALL | {"ffn_dim": 24, "word_embed_proj_dim": 8}),
     "qwen2": (text, GROUPED),

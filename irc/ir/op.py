@@ -76,6 +76,7 @@ class Op:
     accumulate: Script | None = None
     differentiable: bool = True
     fixed: tuple[str, ...] = ()  # Tensor parameters that take no gradient.
+    refuses: tuple[str, ...] = ()  # Those of them on which the result does depend.
     results: int | None = None  # How many leading results are differentiable, if not all.
     inference_only: bool = False  # PyTorch itself has no derivative for it.
     custom: bool = False  # A user's rule, which no shortcut for the built-in one may bypass.

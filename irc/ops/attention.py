@@ -154,15 +154,13 @@ def with_weights(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *optio
     f"aten::_scaled_dot_product_flash_attention_for_cpu({_INPUTS}, {_MODE}, *, "
     f"Tensor? attn_mask=None, {_SCALE}) -> (Tensor, Tensor)",
     results=1,
-    fixed=("attn_mask",),
     samples=f"{_HEADS}; {_HEADS}, 0.0, True, scale=0.2; {_HEADS}, attn_mask=T(3, 5)",
 )
 def flash_attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Any:
     dropout_p, is_causal, mask, scale = options
     if dropout_p != 0:
         raise RuntimeError("flash attention on the CPU does not support dropout")
-    bias = None if mask is None else mask.detach()
-    scores = _scores(query, _for_each_head(key, query), bias, is_causal, scale)
+    scores = _scores(query, _for_each_head(key, query), mask, is_causal, scale)
     totals = scores.detach().logsumexp([-1])
     result = _mixed(_weights(scores, mask), _for_each_head(value, query))
     return result, totals.masked_fill(totals == -math.inf, 0)

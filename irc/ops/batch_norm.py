@@ -36,7 +36,12 @@ _WRITTEN = "Tensor(a!) running_mean, Tensor(b!) running_var"
 _RATES = "float momentum, float eps"
 _FIVE = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
 _STATISTICS = ("running_mean", "running_var")
-_PURE: dict[str, Any] = {"results": 1, "fixed": _STATISTICS, "uniform": True}
+_PURE: dict[str, Any] = {
+    "results": 1,
+    "fixed": _STATISTICS,
+    "refuses": _STATISTICS,
+    "uniform": True,
+}
 _WRITING: dict[str, Any] = {"results": 1, "fixed": _STATISTICS, "writes": (3, 4)}
 _SAMPLE = "T(3, 2, 2), T(2), T(2), T(2), T(2, low=1)"
 

@@ -18,12 +18,12 @@ from irc.ir.types import Type
 from irc.ops.gradients import add_gradients, no_gradients
 from irc.ops.registry import Declaration, declare
 from irc.ops.scalars import plain
-from irc.script import Rule, aten, internal, original
+from irc.script import Rule, internal, macro, original
 
 _KEYS = ("str", "int", "bool", "float")
 
 
-def _moves(python: str | None, *schemas: str, **facts: Any) -> Declaration:
+def moves(python: str | None, *schemas: str, **facts: Any) -> Declaration:
     """An op that moves items without looking at them. `{key}` stands for each type of key."""
     keyed = [s.format(key=key) for s in schemas for key in (_KEYS if "{key}" in s else ("",))]
     return declare(*keyed, python=python, sharing=Sharing.HOLDS, **facts)
@@ -83,9 +83,9 @@ for _key in _KEYS:
     plain(f"aten::keys(Dict({_key}, t) self) -> {_key}[]", "list({0})", query=True)
     plain(f"aten::__contains__(Dict({_key}, t) dict, {_key} key) -> bool", "{1} in {0}")
 
-get_item = _moves("{0}[{1}]", "aten::__getitem__.t(t[] list, int idx) -> t")
-get_entry = _moves("{0}[{1}]", "aten::__getitem__(Dict({key}, t) self, {key} key) -> t")
-get_optional = _moves("{0}.get({1})", "aten::get(Dict({key}, t) self, {key} key) -> t?")
+get_item = moves("{0}[{1}]", "aten::__getitem__.t(t[] list, int idx) -> t")
+get_entry = moves("{0}[{1}]", "aten::__getitem__(Dict({key}, t) self, {key} key) -> t")
+get_optional = moves("{0}.get({1})", "aten::get(Dict({key}, t) self, {key} key) -> t?")
 
 
 @get_item.fold
@@ -124,31 +124,44 @@ def add_to_entry(total: Any, grad: Any, self: Any, key: Any) -> Any:
     return total
 
 
-@_moves(None, "aten::get(Dict({key}, t) self, {key} key, t default_value) -> t").decomposition
+@moves(None, "aten::get(Dict({key}, t) self, {key} key, t default_value) -> t").decomposition
 def get_or_default(self: Any, key: Any, default_value: Any) -> Any:
     return self[key] if key in self.keys() else default_value
 
 
-@_moves(None, "aten::values(Dict({key}, t) self) -> t[]").decomposition
+@moves(None, "aten::values(Dict({key}, t) self) -> t[]").decomposition
 def values(self: Any) -> Any:
     return [self[key] for key in self]
 
 
-@_moves(None, "aten::items(Dict({key}, t) self) -> (({key}, t)[])").decomposition
+@moves(None, "aten::items(Dict({key}, t) self) -> (({key}, t)[])").decomposition
 def items(self: Any) -> Any:
     return [(key, self[key]) for key in self]
 
 
+@macro
+def _dict_for(out: Builder, pairs: Value) -> Value:
+    return out.make_dict([], types.dict_of(*pairs.type.item.erased.args))
+
+
+@moves(None, "aten::dict(({key}, t)[] inputs) -> Dict({key}, t)").decomposition
+def from_pairs(pairs: Any) -> Any:
+    found = _dict_for(pairs)
+    for key, item in pairs:
+        found[key] = item
+    return found
+
+
 # Changed copies
 
-appended = _moves(
+appended = moves(
     "[*{0}, {1}]",
     "irc::append(t[] self, t el) -> t[]",
     typing=_grown(1),
     fold=_storing("irc::append", "append"),
     in_place="aten::append",
 )
-inserted = _moves(
+inserted = moves(
     "[*{0}[:{1}], {2}, *{0}[{1}:]]",
     "irc::insert(t[] self, int idx, t el) -> t[]",
     typing=_grown(1),
@@ -158,30 +171,31 @@ inserted = _moves(
 _REPLACING = dict(
     typing=_grown(0), fold=_storing("irc::set_item", "__setitem__"), in_place="aten::_set_item"
 )
-with_item = _moves("replaced({all})", "irc::set_item(t[] self, int idx, t el) -> t[]", **_REPLACING)
-with_entry = _moves(
+with_item = moves("replaced({all})", "irc::set_item(t[] self, int idx, t el) -> t[]", **_REPLACING)
+with_entry = moves(
     "replaced({all})",
     "irc::set_item(Dict({key}, t) self, {key} key, t el) -> Dict({key}, t)",
     **_REPLACING,
 )
-without_item = _moves(
+without_item = moves(
     "deleted({all})", "irc::delete(t[] self, int idx) -> t[]", in_place="aten::Delete"
 )
-without_entry = _moves(
+without_entry = moves(
     "deleted({all})",
     "irc::delete(Dict({key}, t) self, {key} key) -> Dict({key}, t)",
     in_place="aten::Delete",
 )
-joined = _moves("{0} + {1}", "aten::add.t(t[] a, t[] b) -> t[]", in_place="aten::extend")
-sliced = _moves(
+joined = moves("{0} + {1}", "aten::add.t(t[] a, t[] b) -> t[]", in_place="aten::extend")
+sliced = moves(
     "{0}[{1}:{2}:{3}]", "aten::slice.t(t[] l, int? start=None, int? end=None, int step=1) -> t[]"
 )
-repeated = _moves("{0} * {1}", "aten::mul.left_t(t[] l, int n) -> t[]")
-_moves(
+repeated = moves("{0} * {1}", "aten::mul.left_t(t[] l, int n) -> t[]")
+moves(
     "{0}.copy()",
     "aten::list.t(t[] l) -> t[]",
     "aten::copy.t(t[] self) -> t[]",
     "aten::copy(Dict({key}, t) self) -> Dict({key}, t)",
+    "aten::dict(Dict({key}, t) self) -> Dict({key}, t)",
     fold=lambda out, self: self,
 )
 
@@ -313,104 +327,9 @@ def repeat_rule(l: Any, n: int) -> Rule:
     return original(), backward
 
 
-@_moves(None, "aten::mul.right_(int n, t[] l) -> t[]").decomposition
+@moves(None, "aten::mul.right_(int n, t[] l) -> t[]").decomposition
 def repeat_on_the_right(n: int, l: Any) -> Any:
     return l * n
-
-
-# Writes. Each `functional` script gives the new container, then the op's other results.
-
-
-@_moves("{0}.append({1})", "aten::append.t(t[](a!) self, t el) -> t[](a!)").functional
-def append(self: Any, el: Any) -> Any:
-    return internal.append(self, el)
-
-
-@_moves("{0}.insert({1}, {2})", "aten::insert.t(t[](a!) self, int idx, t el) -> ()").functional
-def insert(self: Any, idx: int, el: Any) -> Any:
-    return internal.insert(self, idx, el)
-
-
-@_moves(
-    "{0}.extend({1})",
-    "aten::extend.t(t[](a!) self, t[] other) -> ()",
-    "aten::add_.t(t[](a!) self, t[] b) -> t[](a!)",
-).functional
-def extend(self: Any, other: Any) -> Any:
-    return aten.add(self, other)
-
-
-@_moves(
-    "{0}.__setitem__({1}, {2})",
-    "aten::_set_item.t(t[](a!) l, int idx, t el) -> t[](a!)",
-    "aten::_set_item(Dict({key}, t)(a!) l, {key} idx, t v) -> ()",
-).functional
-def set_item(self: Any, place: Any, el: Any) -> Any:
-    return internal.set_item(self, place, el)
-
-
-@_moves(
-    "{0}.__delitem__({1})",
-    "aten::Delete.t(t[](a!) self, int idx) -> ()",
-    "aten::Delete(Dict({key}, t)(a!) self, {key} key) -> ()",
-).functional
-def delete(self: Any, place: Any) -> Any:
-    return internal.delete(self, place)
-
-
-@_moves(
-    "{0}.pop({1})",
-    "aten::pop.t(t[](a!) self, int idx=-1) -> t",
-    "aten::pop(Dict({key}, t)(a!) self, {key} key) -> t",
-).functional
-def pop(self: Any, place: Any) -> Any:
-    item = self[place]
-    return internal.delete(self, place), item
-
-
-@_moves(
-    "{0}.pop({1}, {2})", "aten::pop(Dict({key}, t)(a!) self, {key} key, t default_value) -> t"
-).functional
-def pop_or_default(self: Any, key: Any, default_value: Any) -> Any:
-    if key in self.keys():
-        return pop(self, key)
-    return self, default_value
-
-
-@_moves(
-    "{0}.setdefault({1}, {2})",
-    "aten::setdefault(Dict({key}, t)(a!) self, {key} key, t default_value) -> t",
-).functional
-def set_default(self: Any, key: Any, default_value: Any) -> Any:
-    if key not in self.keys():
-        self[key] = default_value
-    return self, self[key]
-
-
-@_moves(
-    "{0}.update({1})", "aten::update(Dict({key}, t)(a!) self, Dict({key}, t) to_add) -> ()"
-).functional
-def update(self: Any, to_add: Any) -> Any:
-    for key in to_add:
-        self[key] = to_add[key]
-    return self
-
-
-@_moves("{0}.reverse()", "aten::reverse.t(t[](a!) self) -> ()").functional
-def reverse(self: Any) -> Any:
-    return self[::-1]
-
-
-@_moves("{0}.clear()", "aten::clear.t(t[](a!) self) -> ()").functional
-def clear_list(self: Any) -> Any:
-    return self[:0]
-
-
-@_moves("{0}.clear()", "aten::clear(Dict({key}, t)(a!) self) -> ()").functional
-def clear_dict(self: Any) -> Any:
-    for key in self.keys():
-        self = internal.delete(self, key)
-    return self
 
 
 # Lists of plain data
@@ -426,4 +345,6 @@ for _item in ("int", "float", "bool", "str"):
         plain(f"aten::all({_item}[] self) -> bool", "all({0})")
         plain(f"prim::min({_item}[] self) -> {_item}", "min({0})")
         plain(f"prim::max({_item}[] self) -> {_item}", "max({0})")
+        for _name in ("min", "max"):
+            plain(f"prim::{_name}({_item}[] l, {_item}[] r) -> {_item}[]", _name + "({0}, {1})[:]")
         plain(f"aten::sum({_item}[] self) -> {'float' if _item == 'float' else 'int'}", "sum({0})")

@@ -150,3 +150,29 @@ declare(
 def vander(x: Tensor, count: int | None, increasing: bool) -> Tensor:
     powers = _powers(x, count)
     return powers if increasing else powers.flip([-1])
+
+
+@decomposition(
+    unary(
+        "_grouped_mm", "Tensor mat2", "Tensor? offs=None", "Tensor? bias=None", "int? dtype=None"
+    ),
+    typing=same_dtype,
+    fixed=("offs",),
+    samples="F(2, 4, 4), F(2, 4, 8); F(8, 4), F(3, 4, 8), L([3, 3, 8]).int();"
+    "F(2, 4, 8), F(8, 12), L([4, 12]).int(); F(4, 12), F(12, 8), L([4, 12]).int()",
+)
+def grouped_mm(self: Tensor, mat2: Tensor, offs: Tensor, bias: Tensor, dtype: int | None) -> Tensor:
+    """One product for each group. `offs` says where the groups of a matrix operand end."""
+    if bias is not None or (dtype is not None and dtype != self.dtype):
+        raise NotImplementedError("_grouped_mm with a bias or another dtype is not supported")
+    if offs is None:
+        return self.bmm(mat2)
+    ends = [int(offs[i]) for i in range(offs.size(0))]
+    spans = zip(range(len(ends)), [0] + ends, ends)
+    if mat2.dim() == 3:
+        rows = aten.cat([self[start:end] @ mat2[i] for i, start, end in spans])
+        return aten.constant_pad_nd(rows, [0, 0, 0, self.size(0) - ends[-1]])
+    if self.dim() == 3:
+        columns = aten.cat([self[i] @ mat2[:, start:end] for i, start, end in spans], 1)
+        return aten.constant_pad_nd(columns, [0, mat2.size(1) - ends[-1]])
+    return aten.stack([self[:, start:end] @ mat2[start:end] for _, start, end in spans])

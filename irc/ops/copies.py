@@ -286,10 +286,22 @@ _cast_with(
 _cast_with(f"to.prim_dtype({_SELF}, int? dtype=None, {_FLAGS})", _of_dtype, _cast_type, "T(3), 6")
 
 
+def _of_flags(non_blocking: bool, copy: bool) -> Any:
+    return None, None, copy
+
+
+_cast_with(f"to.prim_other({_SELF}, {_FLAGS})", _of_flags, same, "T(3)")
+
+
 def _on_the_cpu() -> Any:
     return aten.device("cpu"), None, False
 
 
+def _on_the_gpu() -> Any:
+    return aten.device("cuda"), None, False
+
+
+_cast_with(f"cuda({_SELF})", _on_the_gpu, same)
 _cast_with(f"cpu({_SELF})", _on_the_cpu, same, "T(3)")
 
 

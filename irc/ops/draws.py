@@ -87,8 +87,10 @@ def randint(high: int, size: list[int], *options: Any) -> Tensor:
 @decomposition(
     f"aten::randint_like.low_dtype(Tensor self, SymInt low, SymInt high, *, {LIKE_OPTIONS})"
     " -> Tensor",
+    "aten::randint_like.low_generator_dtype(Tensor self, SymInt low, SymInt high, *, "
+    f"Generator? generator, {LIKE_OPTIONS}) -> Tensor",
     typing=like,
-    samples="T(2), 1, 4",
+    samples="T(2), 1, 4; T(2), 1, 4, generator=None",
     **_DRAW,
 )
 def randint_between(self: Tensor, low: int, high: int, *options: Any) -> Tensor:
@@ -99,12 +101,17 @@ def randint_between(self: Tensor, low: int, high: int, *options: Any) -> Tensor:
 @decomposition(
     f"aten::randint_like(Tensor self, SymInt high, *, {LIKE_OPTIONS}) -> Tensor",
     f"aten::randint_like.Tensor(Tensor self, Tensor high, *, {LIKE_OPTIONS}) -> Tensor",
+    *(
+        f"aten::randint_like.{overload}(Tensor self, {kind} high, *, Generator? generator, "
+        f"{LIKE_OPTIONS}) -> Tensor"
+        for overload, kind in (("generator", "SymInt"), ("Tensor_generator", "Tensor"))
+    ),
     typing=like,
-    samples="T(2), 4; T(2), L(3)",
+    samples="T(2), 4; T(2), L(3); T(2), 4, generator=None; T(2), L(3), generator=None",
     **_DRAW,
 )
 def randint_like(self: Tensor, high: Any, *options: Any) -> Tensor:
-    return aten.randint_like(self, 0, int(high), dtype=options[0], device=options[2])
+    return aten.randint_like(self, 0, int(high), dtype=options[-5], device=options[-3])
 
 
 @decomposition(
@@ -252,5 +259,5 @@ def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: An
 def rrelu(self: Tensor, lower: Scalar, upper: Scalar, training: bool, generator: Any) -> Tensor:
     if not training:
         return aten.leaky_relu(self, (float(lower) + float(upper)) / 2)
-    slopes = aten.uniform(self, float(lower), float(upper), generator=generator)
-    return self * aten.where(self <= 0, slopes, 1)
+    noise = self.new_empty(self.size())
+    return aten.rrelu_with_noise_functional(self, noise, lower, upper, True, generator)[0]

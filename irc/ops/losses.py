@@ -270,7 +270,6 @@ _MARGIN = "float margin"
 @decomposition(
     unary("soft_margin_loss", "Tensor target", REDUCTION),
     typing=_loss_type(2, follows=0),
-    fixed=("target",),
     samples=with_reductions("T(2, 3), T(2, 3), {}"),
 )
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:

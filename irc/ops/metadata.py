@@ -80,6 +80,8 @@ def is_same_size(self: Tensor, other: Tensor) -> bool:
 @declare(
     "aten::result_type.Tensor(Tensor tensor, Tensor other) -> ScalarType",
     "aten::result_type.Scalar(Tensor tensor, Scalar other) -> ScalarType",
+    "aten::result_type.Scalar_Tensor(Scalar scalar, Tensor tensor) -> ScalarType",
+    "aten::result_type.Scalar_Scalar(Scalar scalar1, Scalar scalar2) -> ScalarType",
     differentiable=False,
 ).fold
 def known_result_type(out: Builder, *operands: Value) -> Value | None:
@@ -104,6 +106,9 @@ plain(
 # These read how a tensor lies in memory. The guards on inputs use them.
 declare(
     "aten::is_contiguous(Tensor self) -> bool",
+    "aten::is_contiguous.memory_format(Tensor self, MemoryFormat memory_format) -> bool",
+    "aten::stride(Tensor self) -> int[]",
+    "aten::stride.int(Tensor self, int dim) -> int",
     "aten::is_set_to(Tensor self, Tensor tensor) -> bool",
     "aten::_version(Tensor self) -> int",
     differentiable=False,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from irc.ir.dtypes import DType
@@ -11,8 +13,8 @@ from irc.ir.op import Script
 from irc.ir.types import Type, tensor
 from irc.ops.creation import MADE, OPTIONS
 from irc.ops.inference import dtype_from
-from irc.ops.registry import Declaration, decomposition, unary
-from irc.script import Tensor, aten
+from irc.ops.registry import declare, decomposition, unary
+from irc.script import Tensor, aten, is_tensor
 
 
 def _of_rank(rank: int, default: DType = DType.Float) -> Any:
@@ -60,7 +62,7 @@ _triangle_indices("tril")
 _triangle_indices("triu")
 
 
-def _evenly_spaced(start: float, end: float, steps: int, device: Any) -> Tensor:
+def _evenly_spaced(start: Tensor, end: Tensor, steps: int, device: Any) -> Tensor:
     """Each half is measured from its own end, so that both ends are exact."""
     step = (end - start) / max(steps - 1, 1)
     index = aten.arange(steps, dtype=DType.Double, device=device)
@@ -68,33 +70,41 @@ def _evenly_spaced(start: float, end: float, steps: int, device: Any) -> Tensor:
     return aten.where(is_early, index * step + start, (index - (steps - 1)) * step + end)
 
 
-def _spaced(name: str, *more: str, samples: str) -> Callable[[Script], Declaration]:
-    kinds = ("Tensor", "Scalar")
-    return decomposition(
-        *(
-            f"aten::{name}{f'.{first}_{last}' * ('Tensor' in (first, last))}({first} start, "
-            f"{last} end, {', '.join(['int steps', *more])}, *, {OPTIONS}) -> Tensor"
-            for first in kinds
-            for last in kinds
-        ),
-        typing=_of_rank(1),
-        samples=f"T(), T(), 3; T(), 2, 4; 0.5, T(), 2; 1, 2, 1; 0, 1, 0; {samples}",
-        **MADE,
-    )
+def _spaced(name: str, *more: str, samples: str) -> Callable[[Script], None]:
+    def declared(script: Script) -> None:
+        for first, last in product(("Tensor", "Scalar"), repeat=2):
+            by_tensor = "Tensor" in (first, last)  # PyTorch refuses the gradient of such an end.
+            declare(
+                f"aten::{name}{f'.{first}_{last}' * by_tensor}({first} start, {last} end, "
+                f"{', '.join(['int steps', *more])}, *, {OPTIONS}) -> Tensor",
+                decomposition=script,
+                typing=_of_rank(1),
+                samples=f"T(), T(), 3; T(), 2, 4; 0.5, T(), 2; 1, 2, 1; 0, 1, 0; {samples}",
+                **MADE | {"differentiable": by_tensor},
+            )
+
+    return declared
+
+
+def _as_double(end: Any, device: Any) -> Tensor:
+    if is_tensor(end):
+        return end.to(device, DType.Double, False, False)
+    return aten.full([], end, dtype=DType.Double, device=device)
 
 
 @_spaced("linspace", samples="-1, 2.5, 6, dtype=7; 0.5, 9.5, 4, dtype=4")
 def linspace(start: Any, end: Any, steps: int, dtype: Any, _: Any, device: Any, pin: Any) -> Tensor:
-    first, last = float(start), float(end)
+    first, last = _as_double(start, device), _as_double(end, device)
     if dtype is not None and dtype <= DType.Long:
-        first, last = float(int(first)), float(int(last))
+        first, last = first.trunc(), last.trunc()
     return _as_asked(_evenly_spaced(first, last, steps, device), dtype)
 
 
 @_spaced("logspace", "float base=10.0", samples="-1, 2, 5, 2.0, dtype=7")
 def logspace(start: Any, end: Any, steps: int, base: float, *options: Any) -> Tensor:
     dtype, _, device, _ = options
-    return _as_asked(aten.pow(base, _evenly_spaced(float(start), float(end), steps, device)), dtype)
+    first, last = _as_double(start, device), _as_double(end, device)
+    return _as_asked(aten.pow(base, _evenly_spaced(first, last, steps, device)), dtype)
 
 
 def _one_hot_type(self: Value, _: Value) -> Type:
@@ -110,3 +120,61 @@ def _one_hot_type(self: Value, _: Value) -> Type:
 def one_hot(self: Tensor, num_classes: int) -> Tensor:
     count = int(self.max()) + 1 if num_classes == -1 else num_classes
     return self.new_zeros(self.size() + [count]).scatter(-1, self.unsqueeze(-1), 1)
+
+
+def _window(name: str, shape: Script, *more: str) -> None:
+    """`shape` gives the window from a phase that runs from 0 to 1, and from `more` parameters."""
+    extras = ["bool periodic", *(f"float {parameter}" for parameter in more)]
+    overloads = ["", ".periodic", ".periodic_alpha", ".periodic_alpha_beta"][: len(extras) + 1]
+
+    @decomposition(
+        *(
+            f"aten::{name}_window{overload}({', '.join(['int window_length', *extras[:count]])}, "
+            f"*, {OPTIONS}) -> Tensor"
+            for count, overload in enumerate(overloads)
+        ),
+        typing=_of_rank(1),
+        samples="5; 1; 0; 4, False, dtype=7; 4, True, 0.6; 4, True, 0.6, 0.3",
+        **MADE,
+    )
+    def window(length: int, *args: Any) -> Tensor:
+        periodic = args[0] if len(args) > 4 else True
+        steps = aten.arange(length, dtype=DType.Double, device=args[-2])
+        phase = steps / (length if periodic else length - 1)
+        return _as_asked(steps + 1 if length == 1 else shape(phase, *args[1:-4]), args[-4])
+
+
+def _hamming(phase: Tensor, alpha: float = 0.54, beta: float = 0.46) -> Tensor:
+    return alpha - beta * (2 * math.pi * phase).cos()
+
+
+def _hann(phase: Tensor) -> Tensor:
+    return _hamming(phase, 0.5, 0.5)
+
+
+def _blackman(phase: Tensor) -> Tensor:
+    return _hamming(phase, 0.42, 0.5) + 0.08 * (4 * math.pi * phase).cos()
+
+
+def _bartlett(phase: Tensor) -> Tensor:
+    return 1 - (2 * phase - 1).abs()
+
+
+_window("hamming", _hamming, "alpha", "beta")
+_window("hann", _hann)
+_window("blackman", _blackman)
+_window("bartlett", _bartlett)
+
+
+@declare(
+    "aten::fill_diagonal_(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)"
+).functional
+def with_diagonal(self: Tensor, value: float, wrap: bool) -> Tensor:
+    step = 0  # From one element of the diagonal to the next, in row-major order.
+    for size in self.size():
+        step = step * size + 1
+    places = aten.arange(self.numel(), device=self.device).reshape(self.size())
+    on_diagonal = places % max(step, 1) == 0
+    if not wrap:
+        on_diagonal = on_diagonal & (places < step * self.size(-1))
+    return self.masked_fill(on_diagonal, value)

@@ -192,11 +192,12 @@ def _known_matrix(out: Builder, self: Value) -> Value:
     typing=_linear_type,
     uniform=True,
     samples="T(2, 3), T(4, 3), T(4); T(3), T(4, 3), T(4); T(2, 2, 3), T(4, 3); T(2, 3), T(3); "
-    "T(3), T(3); T(2, 2, 3), T(3); T(2, 0), T(4, 0), T(4); T(2, 3), T(4, 3), T(2, 1)",
+    "T(3), T(3); T(2, 2, 3), T(3); T(2, 0), T(4, 0), T(4); T(2, 3), T(4, 3), T(2, 1); "
+    "T(2, 2, 3), T(4, 3), F(2, 4)",
 )
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        bias_grad = None if bias is None else summed_to(grad, bias)
+        bias_grad = None if bias is None else summed_to(grad, bias).to(bias.dtype)
         if _known_matrix(weight):
             return grad @ weight, as_rows(grad).t().mm(as_rows(input)), bias_grad
         # The weight may be a vector. Taking it as a matrix of one row spares a test of its rank.

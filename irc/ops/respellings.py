@@ -8,9 +8,10 @@ from irc.ir.dtypes import DType
 from irc.ir.op import Layout, Sharing, View
 from irc.ir.types import tensor
 from irc.ops.inference import same_dtype, same_rank, shape_from
+from irc.ops.parts import BOUNDS, DIAGONAL
 from irc.ops.reductions import operator
 from irc.ops.registry import declare, decomposition, unary
-from irc.ops.views import BOUNDS, DIAGONAL, RESHAPES, view_schema
+from irc.ops.views import RESHAPES, view_schema
 from irc.script import Tensor, aten
 
 

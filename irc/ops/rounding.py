@@ -166,3 +166,6 @@ declare(unary("gcd", "Tensor other"), **_DIVISORS)
 @decomposition(unary("lcm", "Tensor other"), **_DIVISORS)
 def lcm(self: Tensor, other: Tensor) -> Tensor:
     return (self // self.gcd(other).clamp_min(1) * other).abs()
+
+
+alias("abs", "prim::abs(Tensor x) -> Tensor", samples="T(3)")

@@ -135,7 +135,6 @@ for _type in ("int", "float"):
     plain(f"aten::Bool({_type} a) -> bool", "bool({0})")
 
 plain("aten::Complex(float x, float y) -> complex", "complex({0}, {1})")
-plain("aten::divmod(int x, int y) -> (int, int)", "divmod({0}, {1})")
 plain("aten::__range_length(int lo, int hi, int step) -> int", "len(range({0}, {1}, {2}))")
 plain("aten::__derive_index(int index, int start, int step) -> int", "{1} + {0} * {2}")
 
@@ -143,10 +142,8 @@ plain("aten::add(str a, str b) -> str", "{0} + {1}")
 plain("aten::len(str s) -> int", "len({0})")
 plain("aten::str(t elem) -> str", "show({0})")
 plain("aten::format(str self, ...) -> str", "format_text({all})")
-plain("aten::find(str self, str substr, int start=0, int end=-1) -> int", "{0}.find({1}, {2})")
-plain("aten::lower(str self) -> str", "{0}.lower()")
-plain("aten::upper(str self) -> str", "{0}.upper()")
 plain("aten::device(str a) -> Device", "{0}")
+plain("aten::device.with_index(str type, int index) -> Device", "'%s:%d' % ({0}, {1})")
 plain("prim::type(Device self) -> str", "{0}.partition(':')[0]")
 
 plain("prim::Print(...) -> ()", "print(*map(show, [{all}]))", effect=True)

@@ -116,3 +116,20 @@ def isin(elements: Any, test_elements: Any, _: bool, invert: bool) -> Tensor:
     right = test_elements.flatten() if is_tensor(test_elements) else test_elements
     found = (left == right).any(-1)
     return ~found if invert else found
+
+
+@decomposition(
+    unary("histc", "int bins=100", "Scalar min=0", "Scalar max=0"),
+    typing=lambda self, *_: tensor(self.type.dtype, (None,)),
+    differentiable=False,
+    samples="T(2, 9), 4; T(9), 3, -1, 1; V([2, 2]), 3; V([0, 1, 2, 3, nan]), 3, 0, 3",
+)
+def histogram(self: Tensor, bins: int, lowest: float, highest: float) -> Tensor:
+    low, high = float(lowest), float(highest)
+    if low == high and self.numel() > 0:
+        low, high = float(self.min()), float(self.max())
+    if low == high:
+        low, high = low - 1, high + 1
+    inside = self.masked_select((self >= low) & (self <= high))
+    places = ((inside - low) * bins / (high - low)).to(DType.Long).clamp_max(bins - 1)
+    return self.new_zeros([bins]).index_add(0, places, aten.ones_like(inside))

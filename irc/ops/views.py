@@ -1,18 +1,18 @@
-"""Ops whose result shares its operand's memory."""
+"""Views of all of a tensor's elements: in another order, in another shape, or repeated."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from irc.ir.builder import FOREVER, Builder
+from irc.ir.builder import Builder
 from irc.ir.emitter import UNKNOWN, constant
-from irc.ir.nodes import NONE, ONE, ZERO, Value
+from irc.ir.nodes import NONE, Value
 from irc.ir.op import Layout, Sharing, View
 from irc.ir.types import Shape, Type, tensor
 from irc.ops.inference import axis, of_rank, same, same_dtype, same_rank, shape_from
 from irc.ops.registry import declare, decomposition, rule
-from irc.script import Rule, Tensor, aten, internal, original
+from irc.script import Rule, Tensor, aten, original
 
 
 def view_schema(name: str, *more: str) -> str:
@@ -24,163 +24,8 @@ def wrapped(dim: int, rank: int) -> int:
     return dim % max(rank, 1)
 
 
-def _reshaped(self: Value, shape: Shape | None) -> Type:
+def with_shape(self: Value, shape: Shape | None) -> Type:
     return tensor(self.type.dtype, shape)
-
-
-# Parts
-
-
-def _select_type(self: Value, dim: Value, index: Value) -> Type:
-    shape, at = self.type.shape, axis(dim, self.type.rank)
-    if shape is None or at is None:
-        return _reshaped(self, shape and of_rank(len(shape) - 1))
-    return _reshaped(self, shape[:at] + shape[at + 1 :])
-
-
-@rule(
-    view_schema("select.int", "int dim", "SymInt index"),
-    typing=_select_type,
-    view=View.PART,
-    layout=Layout.FOLLOWS,
-    samples="T(3, 4), 0, 1; T(3, 4), -1, -2; T(3), 0, 0",
-)
-def select(self: Tensor, dim: int, index: int) -> Rule:
-    def backward(grad: Tensor) -> Tensor:
-        return aten.select_backward(grad, self.size(), dim, index)
-
-    return original(), backward
-
-
-@decomposition(
-    "aten::select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index)"
-    " -> Tensor",
-    typing=lambda grad, sizes, *_: _reshaped(grad, shape_from(sizes)),
-    samples="T(4), [3, 4], 0, 1",
-)
-def select_backward(grad_output: Tensor, input_sizes: list[int], dim: int, index: int) -> Tensor:
-    return grad_output.new_zeros(input_sizes).select_scatter(grad_output, dim, index)
-
-
-@decomposition(
-    "aten::select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor",
-    typing=same,
-    samples="T(3, 4), T(3), 1, -1",
-)
-def select_scatter(self: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
-    return internal.put(self, src, False, "aten::select/2", dim, index)
-
-
-def _slice_type(self: Value, dim: Value, *bounds: Value) -> Type:
-    shape, at = self.type.shape, axis(dim, self.type.rank)
-    if shape is None or at is None:
-        return same_rank(self)
-    size, known = shape[at], [constant(bound) for bound in bounds]
-    length = None if size is None or UNKNOWN in known else len(range(size)[slice(*known)])
-    return _reshaped(self, (*shape[:at], length, *shape[at + 1 :]))
-
-
-BOUNDS = "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1"
-
-
-@rule(
-    view_schema("slice.Tensor", BOUNDS),
-    typing=_slice_type,
-    view=View.PART,
-    layout=Layout.FOLLOWS,
-    samples="T(5, 4), 0, 1, None, 2; T(3, 4), -1, None, -1; T(3), 0, 2, 1; T(3), 0, -9, 9",
-)
-def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Rule:
-    def backward(grad: Tensor) -> Tensor:
-        first = 0 if start is None else int(start)
-        last = FOREVER if end is None else int(end)
-        return aten.slice_backward(grad, self.size(), dim, first, last, step)
-
-    return original(), backward
-
-
-@slice_.fold
-def whole_slice(
-    out: Builder, self: Value, dim: Value, start: Value, end: Value, step: Value
-) -> Any:
-    return self if start in (NONE, ZERO) and end in (NONE, FOREVER) and step is ONE else None
-
-
-@decomposition(
-    "aten::slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, "
-    "SymInt end, SymInt step) -> Tensor",
-    typing=lambda grad, sizes, *_: _reshaped(grad, shape_from(sizes)),
-    samples="T(2, 4), [5, 4], 0, 1, 5, 2",
-)
-def slice_backward(grad_output: Tensor, input_sizes: list[int], *bounds: int) -> Tensor:
-    return grad_output.new_zeros(input_sizes).slice_scatter(grad_output, *bounds)
-
-
-@decomposition(
-    f"aten::slice_scatter(Tensor self, Tensor src, {BOUNDS}) -> Tensor",
-    typing=same,
-    samples="T(5, 2), T(2, 2), 0, 1, None, 2",
-)
-def slice_scatter(self: Tensor, src: Tensor, *bounds: Any) -> Tensor:
-    return internal.put(self, src, False, "aten::slice/4", *bounds)
-
-
-@decomposition(
-    view_schema("narrow", "int dim", "SymInt start", "SymInt length"),
-    typing=same_rank,
-    view=View.PART,
-    layout=Layout.FOLLOWS,
-    samples="T(5, 2), 0, 1, 3; T(2, 5), -1, -2, 2",
-)
-def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
-    first = start + self.size(dim) if start < 0 else start
-    return self.slice(dim, first, first + length)
-
-
-@decomposition(
-    view_schema("narrow.Tensor", "int dim", "Tensor start", "SymInt length"),
-    typing=same_rank,
-    fixed=("start",),
-    layout=Layout.FOLLOWS,
-    samples="T(5, 2), 0, L(1), 3",
-)
-def narrow_from_tensor(self: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
-    return self.narrow(dim, int(start), length)
-
-
-DIAGONAL = "int offset=0, int dim1=0, int dim2=1"
-
-
-@rule(
-    view_schema("diagonal", DIAGONAL),
-    typing=lambda self, *_: _reshaped(self, self.type.shape and of_rank(len(self.type.shape) - 1)),
-    view=View.PART,
-    samples="T(3, 4); T(3, 2, 4), -1, -1, 0",
-)
-def diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Rule:
-    def backward(grad: Tensor) -> Tensor:
-        return aten.diagonal_backward(grad, self.size(), offset, dim1, dim2)
-
-    return original(), backward
-
-
-@decomposition(
-    "aten::diagonal_backward(Tensor grad_output, SymInt[] input_sizes, int offset, int dim1, "
-    "int dim2) -> Tensor",
-    typing=lambda grad, sizes, *_: _reshaped(grad, shape_from(sizes)),
-    samples="T(3), [3, 4], 1, 0, 1",
-)
-def diagonal_backward(grad_output: Tensor, input_sizes: list[int], *where: int) -> Tensor:
-    return grad_output.new_zeros(input_sizes).diagonal_scatter(grad_output, *where)
-
-
-@decomposition(
-    f"aten::diagonal_scatter(Tensor self, Tensor src, {DIAGONAL}) -> Tensor",
-    typing=same,
-    samples="T(3, 4), T(3), 1",
-)
-def diagonal_scatter(self: Tensor, src: Tensor, *where: int) -> Tensor:
-    return internal.put(self, src, False, "aten::diagonal/3", *where)
 
 
 # Orders of dimensions
@@ -189,8 +34,8 @@ def diagonal_scatter(self: Tensor, src: Tensor, *where: int) -> Tensor:
 def _permute_type(self: Value, dims: Value) -> Type:
     shape, order = self.type.shape, constant(dims)
     if shape is None or order is UNKNOWN:
-        return _reshaped(self, of_rank(dims.type.length if shape is None else len(shape)))
-    return _reshaped(self, tuple(shape[dim] for dim in order))
+        return with_shape(self, of_rank(dims.type.length if shape is None else len(shape)))
+    return with_shape(self, tuple(shape[dim] for dim in order))
 
 
 def inverse_permutation(dims: list[int]) -> list[int]:
@@ -218,7 +63,7 @@ def _transpose_type(self: Value, dim0: Value, dim1: Value) -> Type:
     if not shape or first is None or second is None:
         return same_rank(self)
     swap = {first: second, second: first}
-    return _reshaped(self, tuple(shape[swap.get(dim, dim)] for dim in range(len(shape))))
+    return with_shape(self, tuple(shape[swap.get(dim, dim)] for dim in range(len(shape))))
 
 
 @rule(
@@ -236,7 +81,7 @@ def transpose(self: Tensor, dim0: int, dim1: int) -> Rule:
 
 @rule(
     view_schema("t"),
-    typing=lambda self: _reshaped(self, self.type.shape and self.type.shape[::-1]),
+    typing=lambda self: with_shape(self, self.type.shape and self.type.shape[::-1]),
     view=View.WHOLE,
     samples="T(2, 3); T(3); T()",
 )
@@ -294,7 +139,9 @@ def _unsqueeze_type(self: Value, dim: Value) -> Type:
     if shape is None:
         return same_dtype(self)
     at = axis(dim, len(shape) + 1)
-    return _reshaped(self, of_rank(len(shape) + 1) if at is None else (*shape[:at], 1, *shape[at:]))
+    return with_shape(
+        self, of_rank(len(shape) + 1) if at is None else (*shape[:at], 1, *shape[at:])
+    )
 
 
 @rule(
@@ -314,13 +161,13 @@ def unsqueeze(self: Tensor, dim: int) -> Rule:
 def _squeeze_type(self: Value, dims: Value | None = None) -> Type:
     shape, chosen = self.type.shape, constant(dims) if dims else None
     if not shape or chosen is UNKNOWN:
-        return _reshaped(self, () if shape == () else None)
+        return with_shape(self, () if shape == () else None)
     every = range(len(shape))
     at = every if chosen is None else [chosen] if isinstance(chosen, int) else chosen
     at = [every[dim] for dim in at]
     if any(shape[dim] is None for dim in at):
         return same_dtype(self)
-    return _reshaped(self, tuple(n for dim, n in enumerate(shape) if n != 1 or dim not in at))
+    return with_shape(self, tuple(n for dim, n in enumerate(shape) if n != 1 or dim not in at))
 
 
 def reshape_rule(self: Tensor, *_: Any) -> Rule:
@@ -352,7 +199,7 @@ def _reshape_type(self: Value, size: Value) -> Type:
         shape = tuple(
             math.prod(filter(None, old)) * (0 not in old) // rest if n is None else n for n in shape
         )
-    return _reshaped(self, shape)
+    return with_shape(self, shape)
 
 
 RESHAPES: dict[str, Any] = {"view": View.RESHAPE, "layout": Layout.FOLLOWS, "linear": True}
@@ -388,7 +235,7 @@ def view(self: Tensor, size: list[int]) -> Tensor:
 
 
 def _like_other(self: Value, other: Value) -> Type:
-    return _reshaped(self, other.type.shape)
+    return with_shape(self, other.type.shape)
 
 
 for _name, _sharing in (("view_as", Sharing.VIEW), ("reshape_as", Sharing.MAYBE)):
@@ -409,10 +256,10 @@ def _flatten_type(self: Value, start_dim: Value, end_dim: Value) -> Type:
     rank = self.type.rank
     first, last = axis(start_dim, rank), axis(end_dim, rank)
     if rank is None or first is None or last is None:
-        return _reshaped(
+        return with_shape(
             self, (None,) if (constant(start_dim), constant(end_dim)) == (0, -1) else None
         )
-    return _reshaped(self, of_rank(max(rank, 1) - (last - first)))
+    return with_shape(self, of_rank(max(rank, 1) - (last - first)))
 
 
 @declare(
@@ -431,7 +278,7 @@ def flatten(self: Tensor, start_dim: int, end_dim: int) -> Tensor:
 
 def _unflatten_type(self: Value, dim: Value, sizes: Value) -> Type:
     rank, count = self.type.rank, sizes.type.length
-    return _reshaped(self, None if rank is None or count is None else of_rank(rank + count - 1))
+    return with_shape(self, None if rank is None or count is None else of_rank(rank + count - 1))
 
 
 @declare(
@@ -451,7 +298,7 @@ def unflatten(self: Tensor, dim: int, sizes: list[int]) -> Tensor:
 
 
 def _expand_type(self: Value, size: Value, *_: Value) -> Type:
-    return _reshaped(self, shape_from(size))
+    return with_shape(self, shape_from(size))
 
 
 @rule(

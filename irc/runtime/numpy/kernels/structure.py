@@ -21,6 +21,12 @@ KERNELS.update(
         "prim::is_cpu": lambda self: True,
         "aten::is_floating_point": lambda self: self.dtype.kind == "f",
         "aten::is_contiguous": lambda self: bool(self.flags.c_contiguous),
+        "aten::stride": lambda self: [step // self.itemsize for step in self.strides],
+        "aten::stride.int": lambda self, dim: self.strides[dim] // self.itemsize,
+        "aten::element_size": lambda self: self.itemsize,
+        "aten::_version": lambda self: 0,  # Asked only around unknown ops, which cannot run here.
+        "aten::get_device": lambda self: -1,
+        "aten::is_autocast_cpu_enabled": lambda: False,
         "aten::storage_offset": lambda self: 0,  # An array counts as a storage of its own.
         "aten::is_autocast_enabled": lambda: False,
         "aten::result_type": lambda *operands: int(FROM_NUMPY[common_dtype(*operands)]),
@@ -43,6 +49,14 @@ KERNELS.update(
 )
 for _name in ("aten::is_complex", "prim::is_cuda", "prim::is_meta", "prim::is_mps", "prim::is_xpu"):
     KERNELS[_name] = lambda self: False
+
+
+@kernel("aten::is_contiguous.memory_format")
+def is_in_format(self: Array, memory_format: int) -> bool:
+    rank = {2: 4, 3: 5}.get(memory_format)  # The formats whose channels come last.
+    if rank is None:
+        return bool(self.flags.c_contiguous)
+    return self.ndim == rank and bool(np.moveaxis(self, 1, -1).flags.c_contiguous)
 
 
 def _dtype_for(number: Any, dtype: int | None) -> np.dtype[Any]:
