@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import irc.ops  # noqa: F401  Declares the operators.
-from irc.errors import Document, Error, choose
+from irc.errors import Error, choose
 from irc.gradient import Gradient
 from irc.ir import parser, verifier
 from irc.ir.limits import compiling
@@ -23,7 +21,7 @@ from irc.passes.outputs import flatten_outputs
 if TYPE_CHECKING:
     from irc.runtime.calling import Compiled
 
-BACKENDS = ("numpy",)
+BACKENDS = ("numpy", "native")
 
 
 def parse(text: str, *, name: str = "<text>", graph: int | None = None) -> Graph:
@@ -31,24 +29,6 @@ def parse(text: str, *, name: str = "<text>", graph: int | None = None) -> Graph
     if not isinstance(text, str):
         raise Error(f"parse takes text, not a {type(text).__name__}", hint="pass str(graph)")
     return parser.parse(text, name, graph)
-
-
-def decode(data: bytes, name: str) -> str:
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError as error:
-        cause = f"the text is not UTF-8: byte {error.start} is {data[error.start]:#04x}"
-        raise Error(cause, hint="save it as UTF-8", document=Document(name, "")) from None
-
-
-def load(path: str | os.PathLike[str], *, graph: int | None = None) -> Graph:
-    """Read a file of IR text."""
-    name = os.fspath(path)
-    try:
-        data = Path(name).read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read it: {error.strerror}", document=Document(name, "")) from None
-    return parse(decode(data, name), name=name, graph=graph)
 
 
 def differentiate(
@@ -93,7 +73,7 @@ def compile(graph: Graph, backend: str = "numpy") -> Compiled:
 
     choose("backend", backend, BACKENDS)
     with compiling():
-        return executable(_checked(graph))
+        return executable(_checked(graph), backend=backend)
 
 
 def verify(graph: Graph, dialect: str = "aten") -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from irc.runtime.calling import Compiled
 
 
-def executable(graph: Graph, wrt: Sequence[str] | None = None) -> Compiled:
+def executable(graph: Graph, wrt: Sequence[str] | None = None, backend: str = "numpy") -> Compiled:
     """`wrt` names the inputs that require grad, for a program that asks."""
     from irc.runtime.calling import Compiled
 
@@ -27,4 +27,8 @@ def executable(graph: Graph, wrt: Sequence[str] | None = None) -> Compiled:
         typed = without_dead_code(specialize(prepared, input_types, every_composite))
         return lower(typed, every_composite)
 
+    if backend == "native":
+        from irc.runtime.native.backend import NativeCompiled
+
+        return NativeCompiled(prepared, primitives_for)
     return Compiled(prepared, primitives_for)

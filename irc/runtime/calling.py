@@ -18,7 +18,8 @@ from irc.ir.types import Type
 from irc.runtime.numpy.arrays import FROM_NUMPY
 from irc.runtime.numpy.source import to_function
 
-_MOST_SIGNATURES = 64
+Function = Callable[..., tuple[Any, ...]]
+MOST_SIGNATURES = 64
 _NUMBERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "bool": (bool, bool),
     "int": (numbers.Integral, int),
@@ -32,8 +33,9 @@ _NUMBERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
 class Compiled:
     def __init__(self, graph: Graph, primitives_for: Callable[[Sequence[Type]], Graph]) -> None:
         self.inputs = tuple(value.name for value in graph.inputs)
+        self.fallbacks: set[str] = set()  # What another back end has left to NumPy so far.
         self._graph, self._primitives_for = graph, primitives_for
-        self._function_for = lru_cache(_MOST_SIGNATURES)(self._build)
+        self._function_for = lru_cache(MOST_SIGNATURES)(self._build)
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
         inputs = self._graph.inputs
@@ -47,7 +49,7 @@ class Compiled:
         results = self._function_for(tuple([type_ for _, type_ in checked]))(*values)
         return tuple(map(_result, results))
 
-    def _build(self, signature: tuple[Type, ...]) -> Callable[..., tuple[Any, ...]]:
+    def _build(self, signature: tuple[Type, ...]) -> Function:
         with compiling():
             return to_function(self._primitives_for(signature))
 

@@ -34,8 +34,8 @@ def in_torch(graph):
     return call
 
 
-def in_numpy(graph):
-    function = irc.compile(irc.parse(str(graph)))
+def in_numpy(graph, backend="numpy"):
+    function = irc.compile(irc.parse(str(graph)), backend)
 
     def call(*args):
         results = function(*tree_map(lambda t: t.detach().numpy(), args))
@@ -45,6 +45,8 @@ def in_numpy(graph):
 
 
 ENGINES = {"torch": in_torch, "numpy": in_numpy}
+# Compiling takes a while, so tests run on the native back end only where they ask for it.
+ALL_ENGINES = ENGINES | {"native": lambda graph: in_numpy(graph, "native")}
 _TOLERANCES = {torch.float16: 1e-2, torch.float32: 2e-4, torch.float64: 1e-8}
 
 

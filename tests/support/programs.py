@@ -5,7 +5,7 @@ import copy
 import torch
 
 import irc
-from support.engines import ENGINES, assert_same, leaves, tolerance_for, tree_map
+from support.engines import ALL_ENGINES, ENGINES, assert_same, leaves, tolerance_for, tree_map
 
 ALL_MODES = ("reverse", "jvp", "second")
 
@@ -121,7 +121,7 @@ def check(program, calls, trace=False, engines=tuple(ENGINES), modes=("reverse",
 def compare(graph, runs, engines, modes, **options):
     gradient = irc.differentiate(graph, runs[0].wrt(), **options)
     for engine in engines:
-        comparison = _Comparison(graph, gradient, ENGINES[engine], options)
+        comparison = _Comparison(graph, gradient, ALL_ENGINES[engine], options)
         for run in runs:
             for mode in modes:
                 getattr(comparison, mode)(run)

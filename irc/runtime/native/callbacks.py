@@ -1,0 +1,104 @@
+"""Runs NumPy's kernels: on stand-ins to learn sizes and strides, and from native code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+import irc.runtime.numpy.kernels  # noqa: F401  Registers the kernels.
+from irc.errors import Error
+from irc.ir.nodes import Node
+from irc.ir.op import Sharing
+from irc.runtime.native.recording import Recorder
+from irc.runtime.native.statements import Call
+from irc.runtime.native.storage import Number, leaves
+from irc.runtime.native.views import Role, Unsupported, View, allocate
+from irc.runtime.numpy.arrays import KERNELS
+
+_ANCHOR = np.zeros(1, np.uint8)
+
+
+def kernel_of(node: Node) -> Callable[..., Any]:
+    kernel = KERNELS.get(repr(node.op)) or KERNELS.get(node.kind)
+    if kernel is None:
+        raise Unsupported(f"it has {node.kind}")
+    return kernel
+
+
+def _substituted(value: Any, array_of: Callable[[View], Any]) -> Any:
+    if isinstance(value, list):
+        return [_substituted(item, array_of) for item in value]
+    if isinstance(value, Number):
+        return array_of(value.place).item()
+    return array_of(value) if isinstance(value, View) else value
+
+
+def stand_ins(values: list[Any]) -> Any:
+    """Arrays and numbers of the right sizes and types, which take no memory."""
+    return _substituted(values, lambda view: np.broadcast_to(np.ones((), view.dtype), view.shape))
+
+
+def restride(view: View, change: Callable[[Any], Any]) -> View:
+    """The view that NumPy makes. It works on an array whose elements are never read."""
+    changed = change(as_strided(_ANCHOR, view.shape, view.strides))
+    shift = changed.ctypes.data - _ANCHOR.ctypes.data if changed.size else 0
+    return view.restrided(changed.shape, changed.strides, shift)
+
+
+def call_numpy(out: Recorder, node: Node, given: list[Any]) -> Any:
+    """Record a call of the op's kernel. The results' sizes are checked when it runs."""
+    op, kernel = node.op, kernel_of(node)
+    if op.effect or any(value.type.kind != "Tensor" for value in node.outputs):
+        raise Unsupported(f"it has {node.kind}")
+    if op.sharing is Sharing.VIEW or node.kind == "aten::nonzero":
+        raise Unsupported(f"the result of {node.kind} depends on the data")
+    sources = leaves(given)
+    written = [given[position] for position in op.writes]
+    results = [] if written else _allocate_results(node, kernel, given)
+
+    def function(*arrays: Any) -> None:
+        found = kernel(*_substituted(given, dict(zip(sources, arrays)).__getitem__))
+        targets = arrays[len(sources) + len(written) :]
+        for target, result in zip(targets, found if len(targets) > 1 else [found]):
+            if (target.shape, target.dtype) != (np.shape(result), result.dtype):
+                raise ValueError("the sizes depend on the data")
+            target[...] = result
+
+    out.emit(Call(function, sources, [*written, *results], op.random))
+    return results if len(results) != 1 else results[0]
+
+
+def _allocate_results(node: Node, kernel: Callable[..., Any], given: list[Any]) -> list[View]:
+    if node.op.random:  # A trial would use up random numbers.
+        sizes = next(value for value in given if isinstance(value, list))
+        if leaves(given):
+            raise Unsupported(f"the operands of {node.kind} depend on the run")
+        empty = kernel(*[[0] if value is sizes else value for value in given])
+        return [allocate(empty.dtype, sizes)]
+    try:
+        with np.errstate(all="ignore"):
+            found = kernel(*_substituted(given, _harmless))
+    except (Error, ArithmeticError, LookupError, ValueError, TypeError) as error:
+        raise Unsupported(f"the sizes that {node.kind} gives are not known") from error
+    parts: Sequence[Any] = found if len(node.outputs) > 1 else [found]
+    role = Role.TEMPORARY if node.op.sharing is Sharing.FRESH else Role.STAND_IN
+    return [allocate(part.dtype, np.shape(part), role=role) for part in parts]
+
+
+def _harmless(view: View) -> Any:
+    """Values that most kernels accept: valid indices, and matrices that can be inverted."""
+    if view.dtype.kind == "f" and len(view.shape) > 1:
+        return np.broadcast_to(np.eye(*view.shape[-2:], dtype=view.dtype), view.shape).copy()
+    return np.full(view.shape, view.dtype.kind == "f" or not view.shape, view.dtype)
+
+
+def array_at(address: int, view: View) -> Any:
+    strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
+    if not view.size:
+        return np.empty(view.shape, view.dtype)
+    layout = {"shape": view.shape, "strides": strides, "typestr": view.dtype.str, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, False)}))

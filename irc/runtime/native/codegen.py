@@ -1,0 +1,111 @@
+"""Writes a program's control flow, and hands its loops to `nests` and `tiles`."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from irc.runtime.native.assembly import Function, Module, Term
+from irc.runtime.native.callbacks import array_at
+from irc.runtime.native.memory import Frame, Plan
+from irc.runtime.native.nests import write_assign, write_nest
+from irc.runtime.native.operations import fail_if
+from irc.runtime.native.statements import (
+    Assign,
+    Block,
+    Branch,
+    Call,
+    Fail,
+    Nest,
+    Repeat,
+    Statement,
+    Status,
+    Tiles,
+)
+from irc.runtime.native.threads import dispatcher
+from irc.runtime.native.tiles import write_tiles
+
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
+
+
+class ProgramWriter:
+    """Writes a function from an arena to a `Status`."""
+
+    def __init__(self, module: Module, plan: Plan) -> None:
+        self.module, self.plan = module, plan
+        self.function: Function = module.function("i64", "ptr")
+        self.frame = Frame(
+            plan, self.function, self.function.parameters[0], self.function.integer(0)
+        )
+        self.callbacks: list[Any] = []  # They must live as long as the code.
+        self.interruptions: list[BaseException] = []
+
+    def run(self, program: Block) -> Function:
+        self._block(program)
+        self.function.finish(self.function.integer(Status.DONE))
+        return self.function
+
+    def _block(self, block: Block) -> None:
+        for statement in block:
+            self._statement(statement)
+
+    def _statement(self, statement: Statement) -> None:
+        frame, function = self.frame, self.function
+        if isinstance(statement, Assign):
+            write_assign(frame, statement)
+        elif isinstance(statement, (Nest, Tiles)):
+            self._kernel(statement)
+        elif isinstance(statement, Fail):
+            unless = statement.unless
+            fail_if(frame.read(unless).test("eq", 0) if unless else function.constant(1, "i1"))
+        elif isinstance(statement, Branch):
+            condition = frame.read(statement.condition)
+            for predicate, arm in zip(("ne", "eq"), statement.blocks()):
+                with function.when(condition.test(predicate, 0)):
+                    self._block(arm)
+        elif isinstance(statement, Repeat):
+            trips = (
+                statement.trips if isinstance(statement.trips, int) else frame.read(statement.trips)
+            )
+            flag = statement.condition and frame.address(statement.condition)
+            with function.loop(0, trips, flag=flag) as counter:
+                frame.address(statement.counter).store(counter)
+                self._block(statement.body)
+        elif isinstance(statement, Call):
+            self._call(statement)
+
+    def _kernel(self, statement: Nest | Tiles) -> None:
+        frame = self.frame
+        if statement.parallel:
+            job = self.module.function("void", "ptr", "i64")
+            frame = Frame(self.plan, job, *job.parameters)
+        if isinstance(statement, Nest):
+            write_nest(frame, statement)
+        else:
+            write_tiles(frame, statement)
+        if statement.parallel:
+            job.finish()
+            operands = [Term(self.function, f"@{job.name}", "ptr"), self.frame.arena]
+            self.function.call(self.function.pointer(dispatcher()), operands, "void")
+
+    def _call(self, call: Call) -> None:
+        views, interruptions = [*call.given, *call.results], self.interruptions
+
+        def callback(addresses: Any) -> Status:
+            try:
+                with np.errstate(all="ignore"):
+                    call.function(*(array_at(addresses[i], view) for i, view in enumerate(views)))
+            except BaseException as error:  # Nothing can unwind through native code.
+                if not isinstance(error, Exception):
+                    interruptions.append(error)
+                return Status.FAILED
+            return Status.DONE
+
+        self.callbacks.append(_Callback(callback))
+        table = self.function.reserve(f"[{len(views)} x ptr]")
+        for index, view in enumerate(views):
+            table.advanced("ptr", index).store(self.frame.address(view))
+        callee = self.function.pointer(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value or 0)
+        fail_if(self.function.call(callee, [table], "i64").test("ne", Status.DONE))

@@ -1,0 +1,91 @@
+"""The steps from a graph and the sizes of its inputs to machine code."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from irc.ir.nodes import Graph
+from irc.runtime.native import fusion, motion, storage, tiling
+from irc.runtime.native.assembly import Module
+from irc.runtime.native.codegen import ProgramWriter
+from irc.runtime.native.entry import Entry
+from irc.runtime.native.memory import Plan
+from irc.runtime.native.recording import Recorder
+from irc.runtime.native.statements import Call, Repeat, walk
+from irc.runtime.native.tracing import trace
+from irc.runtime.native.views import Role, Unsupported, View
+
+# Loops whose sizes change from trip to trip can still be compiled by unrolling them.
+_UNROLLED_TRIPS = (1, 16, 512)
+_BRIEF_WORK = 20_000
+
+
+@attrs.frozen
+class Code:
+    function: Callable[..., Any]  # From an array for each leaf of the inputs. See `entry`.
+    results: list[Any]  # Slots, whose leaves are the arrays that the function gives.
+    called: frozenset[str]  # The ops that run in NumPy.
+    draws: bool  # Whether it uses random numbers.
+    interruptions: list[BaseException]  # What a call into NumPy could not raise.
+
+
+def compile_graph(graph: Graph, inputs: Sequence[Any], guess: int) -> Code:
+    """`inputs` have views for their arrays. Lists get room for `guess` trips of a `while` loop."""
+    for unrolled in _UNROLLED_TRIPS:
+        try:
+            out, values, called = trace(graph, inputs, unrolled, guess)
+            break
+        except Unsupported:
+            if unrolled == _UNROLLED_TRIPS[-1] or not graph.uses("prim::Loop"):
+                raise
+    results = _outputs(out, values)
+    program = out.block
+    for step in (
+        motion.without_unused,
+        motion.hoist_invariants,
+        motion.batch_products,
+        tiling.tile_products,
+        motion.hoist_invariants,
+        fusion.fuse,
+    ):
+        program = step(program)
+
+    given, made = storage.leaves(inputs), storage.leaves(results)
+    plan = Plan(program, [view.buffer for view in (*given, *made)])
+    module = Module()
+    writer = ProgramWriter(module, plan)
+    body = writer.run(program)
+    statements = list(walk(program))
+    work = sum(view.size for statement in statements for view in statement.targets())
+    brief = work < _BRIEF_WORK and not any(isinstance(each, Repeat) for each in statements)
+    function = Entry(module, [writer.callbacks, plan.constants]).build(
+        body, given, made, plan.size, brief
+    )
+    draws = any(isinstance(each, Call) and each.random for each in statements)
+    return Code(function, results, frozenset(called), draws, writer.interruptions)
+
+
+def _outputs(out: Recorder, values: list[Any]) -> list[Any]:
+    """Slots in arrays of the caller's own. A tensor that fills its buffer is computed there."""
+    if any(value is storage.TEXT for value in values):
+        raise Unsupported("a string depends on the data")
+    uses = Counter(view.buffer for view in storage.leaves(values))
+    slots = []
+    for value in values:
+        if not (isinstance(value, View) and _fills_its_buffer(value) and uses[value.buffer] == 1):
+            slot = storage.make_slot(storage.form_of(value))
+            storage.store(out, slot, value)
+            value = slot
+        slots.append(value)
+    for view in storage.leaves(slots):
+        view.buffer.role = Role.OUTPUT
+    return slots
+
+
+def _fills_its_buffer(view: View) -> bool:
+    whole = view.size == view.buffer.size and view.is_row_major and not view.terms
+    return whole and view.buffer.role is Role.TEMPORARY and view.size > 256

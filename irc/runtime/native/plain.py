@@ -1,0 +1,219 @@
+"""Ops on numbers and containers. Python computes them wherever their operands are known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from irc.ir import op as ops
+from irc.ir.expressions import as_function
+from irc.ir.nodes import Node
+from irc.runtime.native.lists import Lists
+from irc.runtime.native.recording import COMPARISONS, Recorder
+from irc.runtime.native.storage import (
+    NEVER,
+    NUMBER_DTYPES,
+    TEXT,
+    Maybe,
+    Number,
+    Stored,
+    Tape,
+    leaves,
+    map_leaves,
+    operand,
+)
+from irc.runtime.native.views import BOOL, DOUBLE, INT, Unsupported
+
+_ARITHMETIC = {name: name for name in ("add", "sub", "mul", "neg", "abs", *COMPARISONS)}
+_ARITHMETIC |= {f"__{name}__": f"bitwise_{name}" for name in ("and", "or", "xor", "not")}
+_ON_INTS = {"floordiv": "floor_divide", "remainder": "remainder"}
+_REAL = "div pow sqrt exp expm1 log log1p sin cos tan atan tanh erf".split()
+
+
+class Retrace(Exception):
+    """Tracing has learned something that makes the rest of it pointless."""
+
+
+def known(out: Recorder, value: Any) -> Any:
+    """The value of an operand that sizes depend on. A likely one is assumed, behind a check."""
+    if isinstance(value, list):
+        return [known(out, item) for item in value]
+    if not isinstance(value, Number):
+        return value
+    if value.likely is None:
+        raise Unsupported("a size depends on the data or on a loop's counter")
+    out.require(out.map("eq", [value.place, value.likely]))
+    return value.likely
+
+
+class PlainOps:
+    def __init__(self, lists: Lists) -> None:
+        self.lists, self.out, self.lessons = lists, lists.out, lists.lessons
+        self.region: object = None  # The innermost block that is run or not as a whole.
+        self._made: dict[int, tuple[Any, Any, object]] = {}  # Each container, its site and region.
+
+    def settle(self, value: Any, site: Any) -> Any:
+        """Give a container that is seen for the first time its identity."""
+        if isinstance(value, Stored):
+            self.lessons.facts.add(("overwritten", site))  # Its other names are not followed.
+            return self.lists.adopt(value, site)
+        if not isinstance(value, (list, dict)) or id(value) in self._made:
+            return value
+        if isinstance(value, list) and ("stored", site) in self.lessons.facts:
+            return self.lists.new(value, (site, "items"))
+        value = value.copy()
+        self._made[id(value)] = (value, site, self.region)
+        return value
+
+    def present(self, value: Any) -> Any:
+        while isinstance(value, Maybe):
+            self.out.require(value.present)
+            value = value.value
+        return value
+
+    def opened(self, value: Any) -> Any:
+        """As an op on tensors takes it: present, and with its items at hand."""
+        value = self.present(value)
+        if isinstance(value, Stored):
+            value = self.lists.adopt(value, None)
+        if isinstance(value, Tape):
+            value = self.lists.items(value)
+        if value is TEXT:
+            raise Unsupported("a string depends on the data")
+        return list(map(self.opened, value)) if isinstance(value, list) else value
+
+    def apply(self, node: Node, given: list[Any], path: Any) -> Any:
+        op, name = node.op, node.kind.partition("::")[2]
+        if op.effect or not op.known:
+            raise Unsupported(f"it has {node.kind}")
+        if op.schema is None:
+            return self._structure(node, given)
+        if name in ("__is__", "__isnot__"):
+            return self._identity(name == "__is__", *given)
+        holds = op.sharing is ops.Sharing.HOLDS
+        given = [v if holds and i else self.present(v) for i, v in enumerate(given)]
+        if given and isinstance(given[0], Stored):
+            given[0] = self.settle(given[0], (node, path))
+        if holds or op.query:
+            return self._container(node, name, given, (node, path))
+        given = list(map(self.opened, given)) if name not in ("format", "str") else given
+        if not leaves(given) and not any(value is TEXT for value in given):
+            return _evaluate(node, given)
+        if node.outputs[0].type.kind == "str":
+            return TEXT
+        if any(isinstance(value, (list, str)) for value in given):
+            given = known(self.out, given)
+            if leaves(given):
+                raise Unsupported(f"it has {node.kind} on tensors")
+            return _evaluate(node, given)
+        return Number(self._arithmetic(node, name, list(map(operand, given))))
+
+    def _structure(self, node: Node, given: list[Any]) -> Any:
+        op = node.op
+        if op in (ops.LIST, ops.TUPLE):
+            return given if op is ops.LIST else tuple(given)
+        if op is ops.DICT:
+            return dict(zip(known(self.out, given[::2]), given[1::2]))
+        if op is ops.CAST:
+            return given[0] if node.outputs[0].type.kind == "Optional" else self.present(given[0])
+        if op in (ops.LIST_UNPACK, ops.TUPLE_UNPACK):
+            return self._items(given[0])
+        raise Unsupported(f"it has {node.kind}")
+
+    def _items(self, value: Any) -> Any:
+        value = self.present(value)
+        value = self.lists.adopt(value, None) if isinstance(value, Stored) else value
+        return self.lists.items(value) if isinstance(value, Tape) else value
+
+    def _identity(self, expected: bool, first: Any, second: Any) -> Any:
+        other = first if second is None else second
+        if first is not None and second is not None:
+            raise Unsupported("it compares the identities of values")
+        while isinstance(other, Maybe) and other.blank is not None:
+            other = self.present(other)
+        if not isinstance(other, Maybe):
+            return (other is None) == expected
+        return Number(self.out.map("bitwise_not" if expected else "copy", [other.present]))
+
+    def _container(self, node: Node, name: str, given: list[Any], site: Any) -> Any:
+        container, *rest = given
+        if container is NEVER:
+            raise ValueError("the container is not set")
+        if name in ("add", "add_", "extend"):
+            rest = [self._items(rest[0])]
+        if isinstance(container, Tape):
+            return self._on_tape(node, name, container, rest, site)
+        _, origin, region = self._made.get(id(container), (None, None, self.region))
+        moves = name in ("__getitem__", "_set_item") and isinstance(rest[0], Number)
+        if moves and origin is None and isinstance(container, list) and not leaves(container):
+            return self._on_tape(node, name, self.lists.new(container, site), rest, site)
+        if moves or (node.op.writes and region is not self.region):
+            if origin is None or isinstance(container, dict):
+                raise Unsupported("its control flow picks from a dict, or changes one")
+            self.lessons.learn("stored", origin)
+            if moves:
+                raise Retrace
+        stores = name in ("append", "insert", "_set_item", "add", "add_", "extend")
+        places = [known(self.out, self.present(v)) for v in rest[: len(rest) - stores]]
+        return _evaluate(node, [container, *places, *rest[len(places) :]])
+
+    def _on_tape(self, node: Node, name: str, tape: Tape, rest: list[Any], site: Any) -> Any:
+        lists = self.lists
+        if name == "len":
+            return lists.length(tape)
+        if name == "__getitem__":
+            return lists.get(tape, *rest)
+        if name in ("list", "copy"):
+            return lists.copy(tape, site)
+        if name == "_set_item":
+            lists.set(tape, *rest)
+        elif name in ("append", "extend", "add_"):
+            for item in rest if name == "append" else rest[0]:
+                lists.append(tape, item)
+        elif name == "Delete" and rest == [-1]:
+            lists.drop_last(tape)
+        elif node.op.writes:
+            raise Unsupported(f"it has {node.kind} on a list that a loop or a branch changes")
+        else:
+            items = map_leaves(self.out.dense, lists.items(tape))
+            return _evaluate(node, [items, *(rest if name == "add" else known(self.out, rest))])
+        return None
+
+    def _arithmetic(self, node: Node, name: str, given: list[Any]) -> Any:
+        out = self.out
+        dtypes = {NUMBER_DTYPES[type(v)] if type(v) in NUMBER_DTYPES else v.dtype for v in given}
+        dtype = DOUBLE if DOUBLE in dtypes else INT if INT in dtypes else BOOL
+        if name in _ARITHMETIC:
+            return out.map(_ARITHMETIC[name], given, dtype)
+        if name in _ON_INTS and dtype == INT:
+            return out.map(_ON_INTS[name], given, INT)
+        if name in _REAL and (name != "log" or len(given) == 1):
+            return out.map(name, given, DOUBLE)
+        if name in ("Float", "Bool"):
+            return out.map("copy", given, DOUBLE if name == "Float" else BOOL)
+        if name in ("Int", "floor", "ceil"):
+            return to_int(
+                out, given[0] if name == "Int" or dtype != DOUBLE else out.map(name, given)
+            )
+        if name in ("min", "max"):
+            first = out.map("lt" if name == "min" else "gt", given, dtype)
+            return out.map("where", [first, *given], dtype)
+        if name == "__derive_index":
+            index, start, step = given
+            return out.map("add", [out.map("mul", [index, step], INT), start])
+        if name == "__range_length":
+            start, stop, step = given
+            short = out.map("floor_divide", [out.map("sub", [start, stop], INT), step])
+            return out.map("maximum", [out.map("neg", [short]), 0])
+        raise Unsupported(f"it has {node.kind} on a number that depends on the run")
+
+
+def to_int(out: Recorder, number: Any) -> Any:
+    if number.dtype.kind == "f":
+        out.require(out.map("lt", [out.map("abs", [number]), 2.0**63]))
+    return out.map("copy", [number], INT)
+
+
+def _evaluate(node: Node, given: Sequence[Any]) -> Any:
+    assert node.op.python
+    return as_function(node.op.python, len(given))(*given)

@@ -1,0 +1,193 @@
+"""What a traced program is made of. Run-time numbers are buffers of one element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from irc.runtime.native.views import INT, Buffer, Dtype, View
+
+Operand: TypeAlias = "View | np.generic"
+Block: TypeAlias = "list[Statement]"
+
+CHECKING = frozenset({"index", "room", "floor_divide", "remainder"})  # Operations that can fail.
+PART = Buffer(INT, 1)  # Which share of a parallel loop is being run.
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAILED = 1  # The NumPy back end runs the call again, and says what is wrong.
+    FULL = 2  # A list outgrew the room that was guessed for it.
+
+
+@attrs.define(eq=False)
+class Statement:
+    def sources(self) -> Sequence[View]:
+        return ()
+
+    def targets(self) -> Sequence[View]:
+        return ()
+
+    def blocks(self) -> Sequence[Block]:
+        return ()
+
+    def reads(self) -> list[View]:
+        sources = self.sources()
+        return [*sources, *[v for view in (*sources, *self.targets()) for v in view.addressing()]]
+
+    def touches(self) -> list[View]:
+        return [*self.reads(), *self.targets()]
+
+    @property
+    def has_effect(self) -> bool:
+        return False
+
+
+@attrs.define(eq=False)
+class Assign(Statement):
+    """`target = operation(operands)` for each element. All its views have one shape."""
+
+    target: View
+    operation: str
+    operands: tuple[Operand, ...]
+    dtype: Dtype  # What the operands are cast to.
+    combine: str | None = None  # Merges the value into the target, which may then be broadcast.
+    starts: bool = False  # Whether the target must first be set to the identity of `combine`.
+
+    def sources(self) -> Sequence[View]:
+        return [operand for operand in self.operands if isinstance(operand, View)]
+
+    def targets(self) -> Sequence[View]:
+        return (self.target,)
+
+    @property
+    def has_effect(self) -> bool:
+        return self.operation in CHECKING
+
+    def mapped(self, change: Callable[[View], View]) -> Assign:
+        operands = tuple([change(v) if isinstance(v, View) else v for v in self.operands])
+        return Assign(
+            change(self.target), self.operation, operands, self.dtype, self.combine, self.starts
+        )
+
+
+def copying(target: View, source: Operand) -> Assign:
+    return Assign(target, "copy", (source,), target.dtype)
+
+
+def identity(combine: str, dtype: Dtype) -> Any:
+    if combine in ("add", "mul"):
+        return dtype.type(combine == "mul")
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max)
+    highest = combine == "minimum"
+    return dtype.type(highest if dtype.kind == "b" else np.inf if highest else -np.inf)
+
+
+@attrs.define(eq=False)
+class Product(Statement):
+    """`target = left * right`, summed along the axes that the target is broadcast along."""
+
+    target: View
+    left: View
+    right: View
+
+    def sources(self) -> Sequence[View]:
+        return (self.left, self.right)
+
+    def targets(self) -> Sequence[View]:
+        return (self.target,)
+
+
+@attrs.define(eq=False)
+class Tiles(Product):
+    """A product whose last two axes fit in registers. `tiling` says what `kinds` spells."""
+
+    kinds: str
+    adds: bool  # Whether the target already holds a part of the sum.
+    parallel: bool
+
+
+@attrs.define(eq=False)
+class Call(Statement):
+    """Calls Python with an array for each source and target."""
+
+    function: Callable[..., None]
+    given: Sequence[View]
+    results: Sequence[View]
+    random: bool
+
+    def sources(self) -> Sequence[View]:
+        return self.given
+
+    def targets(self) -> Sequence[View]:
+        return self.results
+
+    @property
+    def has_effect(self) -> bool:
+        return True
+
+
+@attrs.define(eq=False)
+class Fail(Statement):
+    unless: View | None = None
+
+    def sources(self) -> Sequence[View]:
+        return (self.unless,) if self.unless else ()
+
+    @property
+    def has_effect(self) -> bool:
+        return True
+
+
+@attrs.define(eq=False)
+class Branch(Statement):
+    condition: View
+    then: Block
+    otherwise: Block
+
+    def sources(self) -> Sequence[View]:
+        return (self.condition,)
+
+    def blocks(self) -> Sequence[Block]:
+        return (self.then, self.otherwise)
+
+
+@attrs.define(eq=False)
+class Repeat(Statement):
+    counter: View
+    trips: int | View
+    condition: View | None  # Read before each trip.
+    body: Block
+
+    def sources(self) -> Sequence[View]:
+        return [view for view in (self.trips, self.condition) if isinstance(view, View)]
+
+    def targets(self) -> Sequence[View]:
+        return (self.counter,)
+
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+
+@attrs.define(eq=False)
+class Nest(Statement):
+    """One loop over the next axis of the assignments in it."""
+
+    extent: int
+    body: Block
+    parallel: bool = False
+
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+
+def walk(block: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for inner in statement.blocks():
+            yield from walk(inner)

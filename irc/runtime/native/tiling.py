@@ -1,0 +1,170 @@
+"""Cuts products into tiles that fit the registers, and packs operands that lie badly.
+
+A letter names the part that each axis plays. From the outermost loop inwards: `b` blocks of the
+sum, `o` other axes of the result, `p` panels of columns, `g` groups of rows, `t` tiles of rows,
+`k` the sum, `m` the rows of a tile, and `n` its columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import attrs
+
+from irc.runtime.native.machine import REGISTERS, THREADS, VECTOR_BYTES
+from irc.runtime.native.statements import Assign, Block, Product, Tiles, copying
+from irc.runtime.native.views import View, allocate, coalesce
+
+_ORDER = "bopgtkmn"
+_WIDEST = 4 if REGISTERS == 32 else 2  # Vectors in a row of a tile.
+_DEEPEST = 1024  # Terms in one block of the sum, so that its panel stays in the cache.
+_GROUP = 48  # Rows in a packed group.
+_FAR_BYTES = 1024  # Strides from here on crowd into few sets of the cache.
+_CACHED_BYTES = 32 << 10
+_PARALLEL_WORK = 1 << 19
+
+
+@attrs.frozen
+class _Piece:
+    target: View
+    left: View  # Read an element at a time.
+    right: View  # Read in vectors, along `n`.
+    kinds: str
+    adds: bool = False
+
+    @property
+    def views(self) -> tuple[View, View, View]:
+        return self.target, self.left, self.right
+
+    def size(self, kind: str) -> int:
+        return self.target.shape[self.kinds.index(kind)]
+
+    def cut(self, kind: str, size: int, outer: str) -> Iterator[_Piece]:
+        """Split the first axis of a kind into runs of `size`, and then what remains."""
+        axis, total = self.kinds.index(kind), self.size(kind)
+        count, rest = divmod(total, size)
+        kinds = self.kinds[:axis] + outer + self.kinds[axis:]
+        for start, runs, length in ((0, count, size), (total - rest, 1, rest)):
+            if runs and length:
+                target, left, right = (
+                    v.narrowed(axis, start, runs * length).split(axis, runs) for v in self.views
+                )
+                yield _Piece(target, left, right, kinds, self.adds or (kind == "k" and start > 0))
+
+    def order(self) -> list[int]:
+        return sorted(range(len(self.kinds)), key=lambda axis: _ORDER.index(self.kinds[axis]))
+
+
+def tile_products(block: Block) -> Block:
+    result: Block = []
+    for statement in block:
+        for inner in statement.blocks():
+            tile_products(inner)
+        result += _Tiler().run(statement) if isinstance(statement, Product) else [statement]
+    block[:] = result
+    return block
+
+
+class _Tiler:
+    def __init__(self) -> None:
+        self.statements: Block = []
+        self._packed: dict[View, View] = {}
+
+    def run(self, product: Product) -> Block:
+        whole = _classified(product)
+        if whole is None:
+            target = product.target
+            return [Assign(target, "mul", (product.left, product.right), target.dtype, "add", True)]
+        lanes = VECTOR_BYTES // whole.target.dtype.itemsize
+        vectors = -(-whole.size("n") // lanes)
+        width = lanes * -(-vectors // -(-vectors // _WIDEST))
+        for panels in whole.cut("n", width, "p"):
+            if _lies_badly(panels.right, panels, "n"):
+                panels = attrs.evolve(panels, right=self._pack(panels.right, panels))
+            for tiles in self._row_tiles(panels, -(-panels.size("n") // lanes)):
+                self.statements += map(_finished, _blocks(tiles))
+        return self.statements
+
+    def _row_tiles(self, piece: _Piece, vectors: int) -> Iterator[_Piece]:
+        most = min((REGISTERS - vectors - 2) // vectors, 12)
+        groups = [piece]
+        if piece.left.strides[piece.kinds.index("m")] == 1 and _lies_badly(piece.left, piece, "m"):
+            groups = [
+                attrs.evolve(g, left=self._pack(g.left, g)) for g in piece.cut("m", _GROUP, "g")
+            ]
+        for group in groups:
+            rows = group.size("m")
+            even = [n for n in range(most, 0, -1) if rows % n == 0 and n * vectors >= 20]
+            yield from group.cut("m", even[0] if even else most, "t")
+
+    def _pack(self, view: View, piece: _Piece) -> View:
+        compact = view.compact()
+        if compact not in self._packed:
+            self._packed[compact] = allocate(view.dtype, compact.shape, piece.order())
+            self.statements.append(copying(self._packed[compact], compact))
+        return self._packed[compact].broadcast(view.shape)
+
+
+def _classified(product: Product) -> _Piece | None:
+    """None where tiles would not help: a plain sum of products is then as good."""
+    target, left, right = product.target, product.left, product.right
+    views = (target, left, right)
+    kept, sizes = coalesce(views, [axis for axis in target.order() if target.strides[axis]])
+    if target.dtype.kind != "f" or not kept or target.strides[kept[-1]] != 1:
+        return None
+    across = kept.pop()
+    if left.strides[across]:
+        left, right = right, left
+    rows = [(n, axis) for n, axis in zip(sizes, kept) if not right.strides[axis]]
+    if left.strides[across] or not right.strides[across]:
+        return None
+    if not rows and right.strides[across] != 1:
+        return None
+    row = (
+        max(
+            rows,
+            key=lambda pair: (min(pair[0], 16), pair[1] == kept[-1], -abs(left.strides[pair[1]])),
+        )[1]
+        if rows
+        else None
+    )
+    # The sum follows the memory of the operand that is not packed, and ends in a long loop.
+    leader = right if right.strides[across] == 1 else left
+    summed, depths = coalesce(views, [axis for axis in leader.order() if not target.strides[axis]])
+    depth = sorted(zip(summed, depths), key=lambda pair: pair[1] >= 8) or [(None, 1)]  # type: ignore[list-item]
+    axes = [*zip(kept, sizes), *([] if rows else [(None, 1)]), *depth, (across, sizes[-1])]
+    kinds = "".join("m" if axis == row else "o" for axis in kept) + "m" * (not rows)
+    picks, shape = zip(*axes)
+    target, left, right = (view.picked(picks, shape) for view in (target, left, right))
+    return _Piece(target, left, right, kinds + "k" * len(depth) + "n")
+
+
+def _lies_badly(view: View, piece: _Piece, along: str) -> bool:
+    if view.strides[piece.kinds.index(along)] != 1 and piece.size(along) > 1:
+        return True
+    size, step = view.dtype.itemsize, abs(view.strides[piece.kinds.rindex("k")])
+    reused = piece.target.size >= 16 * view.distinct
+    return reused and step * size >= _FAR_BYTES and view.distinct * size > _CACHED_BYTES
+
+
+def _blocks(piece: _Piece) -> Iterator[_Piece]:
+    depths = [n for n, kind in zip(piece.target.shape, piece.kinds) if kind == "k"]
+    inner = 1
+    while depths and inner * depths[-1] <= _DEEPEST:
+        inner *= depths.pop()
+    if not depths:
+        yield piece
+        return
+    piece = attrs.evolve(piece, kinds=piece.kinds.replace("k", "b", len(depths) - 1))
+    most = _DEEPEST // inner
+    even = [n for n in range(most, most // 4, -1) if depths[-1] % n == 0]
+    yield from piece.cut("k", even[0] if even else most, "b")
+
+
+def _finished(piece: _Piece) -> Tiles:
+    order = piece.order()
+    target, left, right = (view.picked(order) for view in piece.views)
+    kinds = "".join(piece.kinds[axis] for axis in order)
+    return Tiles(
+        target, left, right, kinds, piece.adds, THREADS > 1 and target.size >= _PARALLEL_WORK
+    )

@@ -1,0 +1,290 @@
+"""Runs a graph on sizes. What they decide is computed now, and the rest is recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from irc.errors import Error
+from irc.ir import op as ops
+from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value, walk
+from irc.runtime.native import storage
+from irc.runtime.native.lists import Lessons, Lists
+from irc.runtime.native.plain import PlainOps, Retrace
+from irc.runtime.native.recording import Recorder
+from irc.runtime.native.statements import Branch, Fail, Repeat
+from irc.runtime.native.storage import NEVER, Number, Stored, Tape, form_of, leaves, operand, store
+from irc.runtime.native.tensors import apply_tensor_op
+from irc.runtime.native.views import BOOL, INT, Unsupported, View, allocate
+
+_MOST_TRACINGS = 300
+_UNBOUNDED = 1 << 30  # A `while` loop is given more trips than this.
+_PLAIN_TRIPS = 64  # Loops without tensors unroll up to here, so that sizes stay known.
+_LAYER_TRIPS = 256  # And so do loops over lists of tensors, which may differ in size.
+_MOST_UNROLLED_STATEMENTS = 6000
+_MISUSE = (Error, ArithmeticError, LookupError, ValueError, TypeError)
+
+
+class _Raised(Exception):
+    """The block that is being traced always fails."""
+
+
+def trace(
+    graph: Graph, inputs: Sequence[Any], unrolled: int, guess: int
+) -> tuple[Recorder, list[Any], set[str]]:
+    """The statements, the results, and the ops that call NumPy. Loops of up to `unrolled` trips
+    are unrolled, and those of an unknown count get room for `guess` trips."""
+    lessons = Lessons()
+    for _ in range(_MOST_TRACINGS):
+        lessons.changed = False
+        tracer = _Tracer(lessons, unrolled, guess)
+        try:
+            results = tracer.run(graph, inputs)
+        except Retrace:
+            continue
+        except Unsupported:
+            if not lessons.changed:
+                raise
+        if not lessons.changed:
+            return tracer.out, results, tracer.called
+    raise Unsupported("the sizes in its loops do not settle")
+
+
+class _Tracer:
+    def __init__(self, lessons: Lessons, unrolled: int, guess: int) -> None:
+        self.lessons, self.unrolled, self.guess = lessons, unrolled, guess
+        self.out = Recorder()
+        self.lists = Lists(self.out, lessons)
+        self.plain = PlainOps(self.lists)
+        self.env: dict[Value, Any] = {}
+        self.path: tuple[int, ...] = ()  # The trips of the enclosing unrolled loops.
+        self.called: set[str] = set()
+
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        self.plain.region = graph
+        for value, given in zip(graph.inputs, inputs):
+            if value.name in graph.written:
+                self.env[value] = given  # A stored copy would not pass the writes on.
+            else:
+                self._bind([value], [given])
+        return self._arm(graph, self.out.block)
+
+    def _get(self, value: Value) -> Any:
+        if isinstance(value, Constant):
+            constant = value.value if isinstance(value, Literal) else NEVER
+            return list(constant) if isinstance(constant, tuple) else constant
+        return self.env[value]
+
+    def _bind(self, values: Sequence[Value], results: Sequence[Any]) -> None:
+        for value, result in zip(values, results, strict=True):
+            self.env[value] = self.plain.settle(result, (value, self.path))
+
+    def _arm(self, block: Block, statements: Any) -> list[Any]:
+        """Trace a block that is run or not as a whole. If it must fail, it yields `NEVER`."""
+        region, self.plain.region = self.plain.region, block
+        path, trips = self.path, list(self.lists.trips)
+        with self.out.into(statements):
+            try:
+                return self._block(block)
+            except _Raised:
+                self.out.emit(Fail())
+                return [NEVER] * len(block.outputs)
+            finally:
+                self.plain.region, self.path, self.lists.trips = region, path, trips
+
+    def _block(self, block: Block) -> list[Any]:
+        for node in block.nodes:
+            given = list(map(self._get, node.inputs))
+            if node.op is ops.IF:
+                results = self._branch(node, given[0])
+            elif node.op is ops.LOOP:
+                results = self._loop(node, *given)
+            else:
+                results = self._apply(node, given)
+            self._bind(node.outputs, results)
+        return list(map(self._get, block.outputs))
+
+    def _apply(self, node: Node, given: list[Any]) -> Sequence[Any]:
+        op = node.op
+        if op is ops.RAISE or (
+            op.schema and op.sharing is not ops.Sharing.HOLDS and any(v is NEVER for v in given)
+        ):
+            raise _Raised
+        try:
+            if op.python or op.schema is None:
+                result = self.plain.apply(node, given, self.path)
+            else:
+                result = apply_tensor_op(
+                    self.out, node, list(map(self.plain.opened, given)), self.called
+                )
+        except _MISUSE:
+            raise _Raised from None
+        if op.returns_written:
+            return [given[position] for position in op.writes]
+        several = len(node.outputs) > 1 or op in (ops.LIST_UNPACK, ops.TUPLE_UNPACK)
+        if several and len(result) != len(node.outputs):
+            raise _Raised
+        return result if several else [result][: len(node.outputs)]
+
+    def _check_settled(self) -> None:
+        """What follows must not learn from values that rest on a refuted assumption."""
+        if self.lessons.changed:
+            raise Retrace
+
+    def _branch(self, node: Node, condition: Any) -> Sequence[Any]:
+        if condition is NEVER:
+            raise _Raised
+        if not isinstance(condition, Number):
+            return self._block(node.blocks[0 if condition else 1])
+        branch = Branch(condition.place, [], [])
+        before = {tape: tape.known for tape in self.lists.tapes}
+        yielded, lengths = [], []
+        for block, statements in zip(node.blocks, branch.blocks()):
+            yielded.append(self._arm(block, statements))
+            lengths.append([tape.known for tape in before])
+            for tape, known in before.items():
+                tape.known = known
+        for tape, first, second in zip(before, *lengths):
+            tape.known = first if first == second else None
+        self._check_settled()
+        results = [self._merge(branch, *parts) for parts in zip(node.outputs, *yielded)]
+        self.out.emit(branch)
+        return results
+
+    def _merge(self, branch: Branch, output: Value, first: Any, second: Any) -> Any:
+        if first is second:
+            return first
+        site = (output, self.path)
+        slot = storage.make_slot(
+            self.lessons.widen(site, storage.join(*map(form_of, (first, second))))
+        )
+        for statements, value in zip(branch.blocks(), (first, second)):
+            with self.out.into(statements):
+                store(self.out, slot, value)
+        if not isinstance(slot, Stored):
+            return slot
+        tape = self.lists.adopt(slot, site, first, second)
+        tape.known = None if Tape in (type(first), type(second)) else tape.known
+        return tape
+
+    def _loop(self, node: Node, trips: Any, condition: Any, *carried: Any) -> Sequence[Any]:
+        if trips is NEVER or condition is NEVER:
+            raise _Raised
+        if condition is False or (isinstance(trips, int) and trips <= 0):
+            return carried
+        site = (node, self.path)
+        if (
+            condition is True
+            and isinstance(trips, int)
+            and ("rolled", site) not in self.lessons.facts
+        ):
+            most = self._most_unrolled(node.blocks[0])
+            if trips <= most or (trips > _UNBOUNDED and most > 1):
+                return self._unroll(node, trips, most, carried)
+        return self._repeat(node, trips, condition, carried)
+
+    def _most_unrolled(self, body: Block) -> int:
+        nodes = list(walk(body.nodes))
+        if not any(value.type.holds_tensor for node in nodes for value in node.outputs):
+            return max(_PLAIN_TRIPS, self.unrolled)
+        for node in nodes:
+            if node.kind == "aten::__getitem__" and not isinstance(node.inputs[1], Literal):
+                items = self.env.get(node.inputs[0])
+                if isinstance(items, (list, dict)) and leaves(items):
+                    return max(_LAYER_TRIPS, self.unrolled)
+        return self.unrolled
+
+    def _unroll(self, node: Node, trips: int, most: int, carried: Sequence[Any]) -> Sequence[Any]:
+        (body,), path, start = node.blocks, self.path, self.out.count
+        for trip in range(trips):
+            self.path = (*path, trip)
+            self._bind(body.inputs, [trip, *carried])
+            goes_on, *carried = self._block(body)
+            self.path = path
+            if goes_on is False or trip + 1 == trips:
+                break
+            too_long = trip + 1 == most or self.out.count - start > _MOST_UNROLLED_STATEMENTS
+            if goes_on is not True or too_long:
+                self.lessons.learn("rolled", (node, path))
+                raise Retrace
+        return carried
+
+    def _repeat(self, node: Node, trips: Any, condition: Any, initial: Sequence[Any]) -> list[Any]:
+        (body,) = node.blocks
+        stops = condition is not True or body.outputs[0] is not TRUE
+        flag = self.out.variable(operand(condition), BOOL) if stops else None
+        loop = Repeat(allocate(INT), operand(trips), flag, [])
+        sites = [(param, self.path) for param in body.inputs[1:]]
+        slots = [
+            storage.make_slot(self.lessons.widen(*pair))
+            for pair in zip(sites, map(form_of, initial))
+        ]
+        for slot, value in zip(slots, initial):
+            store(self.out, slot, value)
+        params = list(map(self._param, slots, sites, initial))
+
+        counted = trips if isinstance(trips, int) and not stops else None
+        starts = {tape: (tape.known, object()) for tape in self.lists.tapes}
+        for tape, (_, trip) in starts.items():
+            tape.known = (trip, 0)
+        bounded = isinstance(trips, int) and (counted or trips < self.guess)
+        self.lists.trips.append(trips if bounded else self.guess)
+        goes_on, *results = self._trip(body, loop, params)
+        self.lists.trips.pop()
+        for site, result in zip(sites, results):
+            self.lessons.widen(site, form_of(result))
+        self._check_settled()
+        with self.out.into(loop.body):
+            self._hand_on([Number(flag) if flag else True, *slots], [goes_on, *results])
+        self.out.emit(loop)
+
+        ends: dict[Tape, Any] = {tape: tape for tape in starts} | {
+            param: result for param, result in zip(params, results) if isinstance(param, Tape)
+        }
+        lengths = {tape: _length_after(*starts[tape], ends[tape], counted) for tape in starts}
+        for tape, length in lengths.items():
+            tape.known = length
+            tape.needs = max(tape.needs, getattr(ends[tape], "needs", 0))
+        return [p if isinstance(p, Tape) else _fresh(slot) for p, slot in zip(params, slots)]
+
+    def _param(self, slot: Any, site: Any, initial: Any) -> Any:
+        return self.lists.adopt(slot, site, initial) if isinstance(slot, Stored) else _fresh(slot)
+
+    def _trip(self, body: Block, loop: Repeat, params: list[Any]) -> list[Any]:
+        region, self.plain.region = self.plain.region, body
+        with self.out.into(loop.body):
+            self._bind(body.inputs, [Number(loop.counter), *params])
+        self.plain.region = region
+        return self._arm(body, loop.body)
+
+    def _hand_on(self, slots: list[Any], values: list[Any]) -> None:
+        """Store all at once: a value may lie in a slot that is stored before it."""
+        taken = {view.buffer for view in leaves(slots)}
+
+        def rescue(view: View) -> View:
+            return self.out.dense(view) if view.buffer in taken else view
+
+        staged = []
+        for slot, value in zip(slots, values):
+            if isinstance(value, Tape) and isinstance(slot, Stored):
+                stays = leaves(value.slot.item) == leaves(slot.item)
+            else:
+                stays = leaves(value) == leaves(slot)
+            staged.append(value if stays else storage.map_leaves(rescue, value))
+        for slot, value in zip(slots, staged):
+            store(self.out, slot, value)
+
+
+def _fresh(slot: Any) -> Any:
+    """The value in a slot, with lists of its own for the program to change."""
+    return storage.map_leaves(lambda view: view, slot)
+
+
+def _length_after(before: Any, trip: object, end: Any, trips: int | None) -> Any:
+    """What is known of a list's length after a loop, from its growth in one trip."""
+    known = end.known if isinstance(end, Tape) else None
+    if before is None or known is None or known[0] is not trip:
+        return None
+    if known[1] == 0:
+        return before
+    return None if trips is None else (before[0], before[1] + trips * known[1])
