@@ -12,11 +12,13 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
 
-from irc.errors import Document, Error, nearest
+import attrs
+
+from irc.errors import Document, Error, choose, nearest
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.nodes import FALSE, Value
-from irc.ir.op import TABLE, Script, Sharing
+from irc.ir.op import TABLE, Op, Script, Sharing
 from irc.ir.schema import Schema, parse_schema
 from irc.passes.python_ops import declared_name
 from irc.script import macro
@@ -27,6 +29,7 @@ from irc.script.subset import checked_names
 
 _Script = TypeVar("_Script", bound=Script)
 _NAME = re.compile(r"\w+::\w+|\^[^(]+")
+_FACTS = [f.name for f in attrs.fields(Op) if f.init and f.name not in ("name", "schema", "known")]
 _DEEPEST_DEFINITION = 8
 # What the facts of a built-in op promised need not hold for a user's script.
 _UNPROMISED = {"custom": True, "differentiable": True, "inference_only": False, "linear": False}
@@ -41,6 +44,9 @@ def rule(op: str, **facts: Any) -> Callable[[_Script], _Script]:
     """
     if not isinstance(op, str):
         raise Error("irc.rule needs the op's name or schema", hint='write @irc.rule("mylib::op")')
+
+    for fact in facts:
+        choose("fact", fact, _FACTS)
 
     def register(script: _Script) -> _Script:
         if not isinstance(script, FunctionType):

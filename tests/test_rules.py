@@ -501,3 +501,8 @@ def test_a_decomposition_that_refuses_keeps_its_message():
 def test_a_declaration_that_does_not_fit(op, cause):
     with pytest.raises(irc.Error, match=cause):
         irc.rule(op)(blend)
+
+
+def test_a_misspelt_fact():
+    with pytest.raises(irc.Error, match="did you mean 'pointwise'"):
+        irc.rule("mylib::blend", point_wise=True)
