@@ -7,7 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from irc.explain.report import Report, Step
+from irc.explain.report import GUARDS, Report, Step
 from irc.explain.text import described
 
 # With these spelled as escapes, no string can end the element that holds the JSON.
@@ -57,6 +57,7 @@ def _data(report: Report) -> dict[str, Any]:
             {"name": path[-1], "parent": modules[path[:-1]]} if path else {"name": "(top level)"}
             for path in modules
         ],
+        "folded": [modules[GUARDS]] if GUARDS in modules else [],
         "origins": [{"text": text, "source": at, "module": module} for text, at, module in origins],
         "forward": forward,
         "backward": backward,

@@ -7,7 +7,7 @@ const INDENT = 12;
 const MOST_LISTED = 200;
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const state = { folded: new Set(), lit: new Set(), filter: "" };
+const state = { folded: new Set(data.folded), lit: new Set(), filter: "" };
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -90,7 +90,7 @@ class Pane {
     const prefix = `${data.modules[parent].name}.`;
     const short = name.startsWith(prefix) ? name.slice(prefix.length) : name;
     const label = `${state.folded.has(module) ? "▸" : "▾"} ${short}`;
-    const row = element("div", "row module", label, element("small", "", `${count} ops`));
+    const row = element("div", "row module", label, element("small", "", String(count)));
     row.title = name;
     row.onclick = () => {
       if (!state.folded.delete(module)) state.folded.add(module);
@@ -159,7 +159,8 @@ function drawChart() {
   byId("chart").replaceChildren(...ranked.map(([module, size]) => {
     const { name } = data.modules[module];
     const figure = hasSizes ? amount(size) : String(size);
-    const bar = element("div", "bar", element("span", "", name), element("span", "", figure));
+    const label = element("span", "name", element("bdi", "", name));
+    const bar = element("div", "bar", label, element("span", "", figure));
     bar.style.setProperty("--share", `${(100 * size) / ranked[0][1]}%`);
     bar.title = name;
     bar.onclick = () => select(data.origins.flatMap((o, i) => (o.module === module ? [i] : [])));

@@ -17,6 +17,7 @@ from irc.ir.printer import declared_by, printed_names
 from irc.passes import guards
 
 Path = tuple[str, ...]  # The full names of a module and of those around it, outermost first.
+GUARDS: Path = ("(guards)",)  # The checks on inputs and cotangents stand apart, as a module does.
 
 
 def path_of(origin: Origin | None) -> Path:
@@ -39,11 +40,8 @@ class Step:
 
     @property
     def path(self) -> Path:
-        return path_of(self.origin)
-
-    @property
-    def is_guard(self) -> bool:
-        return self.origin is None or self.origin.note == guards.NOTE
+        is_guard = self.origin is None or self.origin.note == guards.NOTE
+        return GUARDS if is_guard else path_of(self.origin)
 
     @property
     def is_recomputed(self) -> bool:
@@ -110,7 +108,7 @@ class Report:
         """Only the modules with this name, or with a name that ends in it, and those inside."""
         modules = self.modules()
         wanted = f".{(path_of(Origin('', None, name)) or ('',))[-1]}"
-        names = [path[-1] for path in modules if path]
+        names = [path[-1] for path in modules if path and path != GUARDS]
         matching = {each for each in names if f"{wanted}." in f".{each}."}
         if not matching:
             hint = nearest(name, names) if names else "only a traced graph names its modules"

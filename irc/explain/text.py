@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from irc.explain.report import Path, Report, Saved, Step
+from irc.explain.report import GUARDS, Path, Report, Saved, Step
 from irc.ir.nodes import Origin
 
 _UNITS = ((10**9, "GB"), (10**6, "MB"), (10**3, "kB"))
@@ -24,7 +24,7 @@ def amount(sizes: Iterable[int | None]) -> str:
 
 def described(origin: Origin | None) -> str:
     if origin is None:
-        return "guards"
+        return "the checks on inputs"
     if origin.op == "input":
         return f"the input {origin.value}"
     return f"%{origin.value} = {origin.op}" if origin.value else origin.op
@@ -47,7 +47,7 @@ def as_text(report: Report) -> str:
 
     def summary(forward: int, backward: int, values: Sequence[Saved]) -> str:
         size = amount(charges[each] for each in values)
-        return f"{forward} forward ops, {backward} backward ops, saves {size}"
+        return f"ops {forward} forward, {backward} backward; saves {size}"
 
     lines = [f"total: {summary(len(report.forward), len(report.backward), report.saved)}"]
     for path in report.modules():
@@ -63,8 +63,9 @@ def _backward_lines(steps: Sequence[Step]) -> Iterable[str]:
     for step in reversed(steps):
         origin = step.origin
         role = "recomputes" if step.is_recomputed else "backward of"
+        role = "checks the cotangent of" if step.path == GUARDS else role
         place = f" ({origin.source})" if origin and origin.source else ""
-        groups["guards" if step.is_guard else f"{role} {described(origin)}{place}"][step.op] += 1
+        groups[f"{role} {described(origin)}{place}"][step.op] += 1
     for title, counts in groups.items():
         ops = (f"{op} x{n}" if n > 1 else op for op, n in reversed(counts.items()))
         yield f"  {title}"

@@ -78,12 +78,11 @@ def quotient_gradients(grad: Tensor, divisor: Tensor, quotient: Tensor) -> tuple
 
 @rule(*binary("div"), **REAL_PAIR)
 def div(self: Tensor, other: Tensor) -> Rule:
-    result = original()
-
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
-        return quotient_gradients(grad, other, result)
+        # Eager saves the operands. The result, on top of an input, would be more.
+        return quotient_gradients(grad, other, self / other)
 
-    return result, backward
+    return original(), backward
 
 
 alias("sub", *_with_alpha("subtract"), **_SUM)

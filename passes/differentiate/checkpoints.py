@@ -8,26 +8,22 @@ such as a random draw, stays on a full tape.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from irc.ir import types
 from irc.ir.builder import Builder
-from irc.ir.deadcode import prune
-from irc.ir.nodes import ONE, TRUE, ZERO, Block, Node, Value, Values, used_in, walk
+from irc.ir.nodes import ONE, TRUE, ZERO, Block, Node, Value, Values
 from irc.ir.op import LOOP
-from irc.passes.differentiate import buffers
-from irc.passes.differentiate.masks import from_its_mask
-from irc.passes.differentiate.tapes import Carry, counting_down, tape, trip_count, with_carries
-
-
-class Replay(NamedTuple):
-    """How a loop's body gives again what backward needs of a trip."""
-
-    nodes: Sequence[Node]
-    state: dict[Value, Value]  # The carries that they need, and each one's next value.
-    replayed: list[Value]  # What they give to backward.
-    taped: list[Value]  # What forward must keep of every trip, for them or for backward.
+from irc.passes.differentiate.replay import Replay
+from irc.passes.differentiate.tapes import (
+    Carry,
+    counted_loop,
+    counting_down,
+    tape,
+    trip_count,
+    with_carries,
+)
 
 
 class Checkpointed(NamedTuple):
@@ -35,45 +31,6 @@ class Checkpointed(NamedTuple):
     backward: list[Node]  # In place of its mirror.
     prologue: list[Node]  # For the mirror's body,
     aliases: dict[Value, Value]  # in which these stand for the forward body's values.
-
-
-def plan_replay(body: Block, nodes: Sequence[Node], saved: Sequence[Value]) -> Replay | None:
-    """`nodes` are the body's, with all that gives the `saved` values. None if nothing is gained."""
-    filled = buffers.filled(body.inputs, nodes)  # A checkpoint of one would copy all of its rows.
-    lost = [value for value in body.inputs if value in filled]
-    again = []
-    for node in nodes:
-        if buffers.reads_any(node, filled) or any(
-            n.outputs and not n.op.pure for n in walk([node])
-        ):
-            redone = None if buffers.reads_any(node, filled) else from_its_mask(node)
-            again += [redone] if redone else []
-            lost += node.outputs[bool(redone) :]
-        else:
-            again.append(node)
-    gone = set(lost)
-    replayed = [value for value in saved if value not in gone]
-
-    # Pruning a loop that tapes them finds the nodes and the carries that they depend on.
-    out = Builder()
-    tapes = [tape(out, value) for value in replayed]
-    pairs = zip(body.inputs[1:], body.outputs[1:])
-    carries = [Carry(ZERO, p, v, Value(p.type, p.name)) for p, v in pairs if p not in gone]
-    probe = _loop(ONE, body.inputs[0], [*again, *out.nodes], carries + tapes, out)
-    pruned = prune([probe], [carry.result for carry in tapes], lambda node: False)
-    if not pruned:
-        return None
-    (block,) = pruned[0].blocks
-    read = {*used_in(pruned), *saved}
-    taped = [value for value in lost if value in read]
-    if _weight(taped) >= _weight(saved) or any(v in filled and v not in saved for v in taped):
-        return None
-    state = dict(zip(block.inputs[1 : -len(tapes)], block.outputs[1:]))
-    return Replay(block.nodes[: -len(tapes)], state, replayed, taped)
-
-
-def _weight(values: Sequence[Value]) -> tuple[int, int]:
-    return sum(value.type.holds_float for value in values), len(values)
 
 
 def checkpoint(loop: Node, nodes: Sequence[Node], mirror: Node, replay: Replay) -> Checkpointed:
@@ -96,7 +53,7 @@ def checkpoint(loop: Node, nodes: Sequence[Node], mirror: Node, replay: Replay) 
     out.nodes.append(Node(LOOP, operands, results, mirror.origin, mirror.attrs, mirror.blocks))
     carries = [Carry(*each) for each in zip(mirror.inputs[2:], params, results, mirror.outputs)]
     carries.append(Carry(trips, end, start, Value(types.INT, "end")))
-    backward = [*before.nodes, _loop(segments, step, out.nodes, carries, out)]
+    backward = [*before.nodes, counted_loop(segments, step, out.nodes, carries, out.origin)]
 
     trip = Builder()
     trip.origin = mirror.origin
@@ -161,7 +118,7 @@ def _replay_segment(
         Carry(at_start[param], env[param], env.get(value, value), Value(param.type, param.name))
         for param, value in replay.state.items()
     ]
-    out.nodes.append(_loop(length, place, trip.nodes, carries + tapes, out))
+    out.nodes.append(counted_loop(length, place, trip.nodes, carries + tapes, out.origin))
     return _results(replay.replayed, tapes)
 
 
@@ -186,14 +143,7 @@ def _copied(nodes: Sequence[Node], env: dict[Value, Value]) -> tuple[Node, ...]:
     return tuple(map(copy, nodes))
 
 
-def _loop(
-    trips: Value, counter: Value, nodes: Sequence[Node], carries: Sequence[Carry], like: Builder
-) -> Node:
-    bare = Node(LOOP, (trips, TRUE), (), like.origin, (), (Block((counter,), (), (TRUE,)),))
-    return with_carries(bare, nodes, carries)
-
-
-def _fresh(values: Sequence[Value] | dict[Value, Value]) -> Values:
+def _fresh(values: Iterable[Value]) -> Values:
     return tuple(Value(value.type, value.name) for value in values)
 
 

@@ -3,22 +3,24 @@ and loops may be checkpointed. docs/memory.md tells what to expect."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from irc.ir.deadcode import prune
 from irc.ir.emitter import constant
 from irc.ir.nodes import Block, Constant, Node, Value, used_in, walk
 from irc.ir.op import CAST, LIST_UNPACK, LOOP, Sharing, View
 from irc.passes.differentiate import buffers
-from irc.passes.differentiate.checkpoints import checkpoint, plan_replay
+from irc.passes.differentiate.checkpoints import checkpoint
 from irc.passes.differentiate.cut import to_recompute
 from irc.passes.differentiate.hoisting import Hoister
 from irc.passes.differentiate.masks import from_its_mask
+from irc.passes.differentiate.replay import plan_replay
 from irc.passes.differentiate.residuals import Connected, Connector, Kept
 from irc.passes.differentiate.reverse import ReverseSweep
 from irc.passes.differentiate.sizes import SMALLER, Sizes
 
 _FEW_TRIPS = 16  # A loop known to be this short leaves checkpoints to the loops inside it.
+_SURCHARGE = 1.02  # Of two equal values, save forward's own: something else may hold it too.
 _FILLING = {  # As cheap as pointwise ops.
     f"aten::{name}"
     for name in "zeros ones full arange eye zeros_like ones_like full_like new_zeros new_ones "
@@ -43,6 +45,8 @@ class SparingConnector(Connector):
         held = [value for value in graph.inputs if value not in written]
         self._sizes = Sizes(sweep.facts, held, walk(graph.nodes))
         self._updated = buffers.updated(graph.nodes)
+        hoisted = [node for nodes in self._hoister.joining.values() for node in nodes]
+        self._read = {*self.needed, *used_in(hoisted)}  # What backward read before any moved.
         self._paid: set[Value] = set()  # Saved anyway, under another name.
         self._segmented: dict[Node, list[Node]] = {}  # By the backward loop that they replace.
         self._replaying = False  # Whether the current block lies in a checkpointed loop.
@@ -83,7 +87,8 @@ class SparingConnector(Connector):
             if not value.type.holds_tensor or isinstance(value, Constant) or value in self._paid:
                 return 0
             once = self.facts.depth.get(value, depth) < self._innermost_loop
-            return self._sizes.bytes(value) / (SMALLER if once else 1)
+            surcharge = _SURCHARGE if value in self._hoister.hoisted else 1
+            return self._sizes.bytes(value) * surcharge / (SMALLER if once else 1)
 
         return to_recompute(cheap, self.needed, cost)
 
@@ -106,17 +111,22 @@ class SparingConnector(Connector):
                 cheap.append(node)
         return cheap
 
+    def _note_same_memory(self, pairs: Iterable[tuple[Value, Value]]) -> None:
+        """A block yields the first of each pair as the second. To save both costs only one."""
+        for yielded, taker in pairs:
+            if yielded in self._read and taker in self._read:
+                self._paid.update((yielded, taker))
+            elif taker in self.needed:
+                self._paid.add(yielded)
+
     def _export_from_if(self, node: Node, depth: int, loop: int | None) -> list[Node]:
         for block in node.blocks:
-            self._paid.update(
-                v for v, out in zip(block.outputs, node.outputs) if out in self.needed
-            )
+            self._note_same_memory(zip(block.outputs, node.outputs))
         return super()._export_from_if(node, depth, loop)
 
     def _export_from_loop(self, node: Node, depth: int, loop: int | None) -> list[Node]:
         (body,) = node.blocks
-        carried = zip(body.inputs[1:], body.outputs[1:])
-        self._paid.update(following for param, following in carried if param in self.needed)
+        self._note_same_memory(zip(body.outputs[1:], body.inputs[1:]))
         outer = self._replaying, self._innermost_loop
         wanted = self._loops and not self._replaying and not self._leaves_it_to_inner(node)
         self._replaying, self._innermost_loop = self._replaying or wanted, depth

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from irc.ir import types
 from irc.ir.builder import Builder
-from irc.ir.nodes import ONE, ZERO, Block, Node, Value
+from irc.ir.nodes import ONE, TRUE, ZERO, Block, Node, Origin, Value
+from irc.ir.op import LOOP
 from irc.passes.differentiate.shares import gradient_name
 
 
@@ -41,6 +42,17 @@ def with_carries(loop: Node, nodes: Sequence[Node], carries: Sequence[Carry]) ->
     block = Block(body.inputs + params, tuple(nodes), body.outputs + following)
     inputs, outputs = loop.inputs + initial, loop.outputs + results
     return Node(loop.op, inputs, outputs, loop.origin, loop.attrs, (block,))
+
+
+def counted_loop(
+    trips: Value,
+    counter: Value,
+    nodes: Sequence[Node],
+    carries: Sequence[Carry],
+    origin: Origin | None,
+) -> Node:
+    bare = Node(LOOP, (trips, TRUE), (), origin, (), (Block((counter,), (), (TRUE,)),))
+    return with_carries(bare, nodes, carries)
 
 
 def counting_down(out: Builder, trips: Value, step: Value, name: str) -> Value:
