@@ -3,11 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from irc.api import compile, differentiate, jvp, load, parse, verify
+from irc.api import compile, differentiate, jvp, parse, verify
 from irc.errors import Error
 from irc.gradient import Gradient
 from irc.ir.nodes import Graph, Node, Origin, Value
 from irc.ir.rewrite import Rewriter, rewrite
+from irc.loading import Model, load, load_model
 
 if TYPE_CHECKING:
     from irc.passes.alias import AliasAnalysis
@@ -27,6 +28,7 @@ __all__ = [
     "Error",
     "Gradient",
     "Graph",
+    "Model",
     "Node",
     "Origin",
     "Pipeline",
@@ -36,6 +38,7 @@ __all__ = [
     "differentiate",
     "jvp",
     "load",
+    "load_model",
     "load_rules",
     "parse",
     "rewrite",
@@ -45,6 +48,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module("irc.torch")
     if name not in _MODULES:
         raise AttributeError(f"module 'irc' has no attribute '{name}'")
     return getattr(importlib.import_module(_MODULES[name]), name)

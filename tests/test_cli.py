@@ -154,7 +154,7 @@ def test_bad_usage(line, said):
 
 
 def test_a_bug_gives_a_traceback_only_on_request(monkeypatch):
-    monkeypatch.setattr(irc, "load", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(irc, "load_model", lambda *_, **__: 1 / 0)
     result = CliRunner().invoke(main, ["diff", "g.ir"], catch_exceptions=False)
     assert result.exit_code == 1 and "IRC_TRACEBACK" in result.stderr
     monkeypatch.setenv("IRC_TRACEBACK", "1")

@@ -22,8 +22,10 @@ LAYERS = [
     ["irc.passes"],
     ["irc.gradient", "irc.rules"],
     ["irc.api"],
+    ["irc.torch"],
+    ["irc.loading"],
     ["irc"],
-    ["irc.gradcheck", "irc.explain", "irc.torch"],
+    ["irc.gradcheck", "irc.explain"],
     ["irc.cli"],
     ["irc.__main__"],
 ]

@@ -13,6 +13,7 @@ from irc.cli.check import check
 from irc.cli.diff import diff
 from irc.cli.explain import explain
 from irc.cli.gradcheck import gradcheck
+from irc.cli.importing import import_
 from irc.cli.listings import ops, passes
 from irc.cli.opt import opt
 from irc.cli.output import report
@@ -56,13 +57,14 @@ def _as_error(failure: Exception) -> Error:
 
 @click.group(
     cls=_Commands,
-    commands=[check, diff, explain, gradcheck, ops, opt, passes, run],
+    commands=[check, diff, explain, gradcheck, import_, ops, opt, passes, run],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="irc-autodiff", message="irc %(version)s")
 def main() -> None:
     """Differentiate the TorchScript IR that PyTorch prints.
 
-    FILE holds the text of `print(model.inlined_graph)`, and may be - for standard input.
+    FILE holds the text of `print(model.inlined_graph)`, or a model saved as .pt or .pt2. It may be
+    - for standard input.
     """
     gc.freeze()  # What the imports made is never garbage, and scanning it would delay the exit.

@@ -99,7 +99,7 @@ def _as_list(given: Any) -> list[Any] | None:
         return [given[i, ...] for i in range(len(given))]
     if isinstance(given, dict) and given.keys() == set(map(str, range(len(given)))):
         return [given[str(i)] for i in range(len(given))]
-    return given if isinstance(given, list) else None
+    return list(given) if isinstance(given, (list, tuple)) else None
 
 
 def _key(text: str, type_: Type, name: str) -> Any:

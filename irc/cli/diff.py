@@ -21,7 +21,9 @@ _MOST_NAMES_LISTED = 8
 @options.dialect
 @options.recompute
 @options.static
-@options.choice("--format", ("ir", "json"), "IR text, or JSON with both graphs and their layout.")
+@options.choice(
+    "--format", ("ir", "json", "python"), "IR text, JSON with its layout, or PyTorch code."
+)
 @options.takes_values
 @options.output
 def diff(
@@ -44,8 +46,8 @@ def diff(
     """
     if mode == "forward":
         _refuse_with("--mode forward", "emit", "recompute", "format")
-    elif format == "json":
-        _refuse_with("--format json", "emit")
+    elif format != "ir":
+        _refuse_with(f"--format {format}", "emit")
     runs = options.profile_runs(graph, files, assignments)
     if mode == "forward":
         write_text(str(irc.jvp(graph, wrt, dialect=dialect, static=static, inputs=runs)), output)
@@ -55,6 +57,10 @@ def diff(
     )
     if format == "json":
         text = gradient.to_json()
+    elif format == "python":
+        from irc.torch.source import gradient_source
+
+        text = gradient_source(gradient)
     else:
         text = _both(gradient) if emit == "both" else str(getattr(gradient, emit))
     write_text(text, output)

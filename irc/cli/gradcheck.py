@@ -36,7 +36,7 @@ def gradcheck(
     from irc.cli.values import Inputs
     from irc.gradcheck import GradientCheck, can_make_up
 
-    inputs = Inputs(graph, any_float=True)
+    inputs = Inputs(graph, options.weights(), any_float=True)
     arguments = inputs.arguments(files, assignments, may_lack=can_make_up)
     with inputs.blaming_sizes(arguments):
         check = GradientCheck(graph, arguments, wrt, backend, seed)

@@ -12,8 +12,10 @@ import click
 import irc
 from irc import api
 from irc.errors import nearest
+from irc.loading import read_model
 
 Command = Callable[..., None]
+_MODEL = "irc.model"
 
 
 class OneOf(click.Choice[str]):
@@ -55,20 +57,29 @@ def reads_graph(command: Command) -> Command:
     @click.option(
         "--rules", multiple=True, metavar="FILE.py", help="Load ops and derivatives of your own."
     )
+    @click.option("--trust", is_flag=True, help="Let a .pt file run its __setstate__ as it loads.")
     @functools.wraps(command)
-    def with_graph(file: str, index: int | None, rules: tuple[str, ...], **options: Any) -> None:
+    def with_graph(
+        file: str, index: int | None, rules: tuple[str, ...], trust: bool, **options: Any
+    ) -> None:
         for path in rules:  # First, since the parser looks each op up.
             irc.load_rules(path)
-        command(_read(file, index), **options)
+        model = click.get_current_context().meta[_MODEL] = _read(file, index, trust)
+        command(model.graph, **options)
 
     return with_graph
 
 
-def _read(file: str, index: int | None) -> irc.Graph:
+def _read(file: str, index: int | None, trust: bool) -> irc.Model:
     if file != "-":
-        return irc.load(file, graph=index)
-    data = sys.stdin.buffer.read() if sys.stdin else b""
-    return irc.parse(api.decode(data, "<stdin>"), name="<stdin>", graph=index)
+        return irc.load_model(file, graph=index, trust=trust)
+    return read_model(sys.stdin.buffer.read() if sys.stdin else b"", "<stdin>", index, trust)
+
+
+def weights() -> dict[str, Any]:
+    """What FILE holds for its own inputs, if it is a saved model."""
+    model: irc.Model = click.get_current_context().meta[_MODEL]
+    return model.weights
 
 
 def _assignments(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -106,7 +117,7 @@ def profile_runs(
         return None
     from irc.cli.values import Inputs
 
-    return Inputs(graph).runs(files, assignments)
+    return Inputs(graph, weights()).runs(files, assignments)
 
 
 wrt = names(

@@ -28,7 +28,7 @@ def run(
     """Run a graph, and print or save its results."""
     from irc.cli import archives, values
 
-    inputs = values.Inputs(graph)
+    inputs = values.Inputs(graph, options.weights())
     function = irc.compile(flatten_outputs(graph), backend)
     arguments = inputs.arguments(files, assignments)
     with inputs.blaming_sizes(arguments), redirect_stdout(sys.stderr):

@@ -29,14 +29,15 @@ Entries = dict[Path, Any]
 
 
 class Inputs:
-    """The inputs of a graph, its attributes included. With `any_float`, a float of any width
-    serves where the text states one."""
+    """The inputs of a graph, its attributes included. `defaults` serve where nothing else is given.
+    With `any_float`, a float of any width serves where the text states one."""
 
-    def __init__(self, graph: Graph, any_float: bool = False) -> None:
+    def __init__(self, graph: Graph, defaults: dict[str, Any], any_float: bool = False) -> None:
         with compiling():
             function = Program(graph, guard_overlap=False).runnable()
         self.updates = function.updates
         self._types = {value.name: value.type for value in function.inputs}
+        self._defaults: Entries = {(name,): value for name, value in defaults.items()}
         self._any_float = any_float
         self._unused: list[str] = []
 
@@ -122,7 +123,7 @@ class Inputs:
         return entries
 
     def _complete(self, sources: list[Entries], may_lack: Callable[[Type], bool]) -> dict[str, Any]:
-        given = _nested(sources)
+        given = _nested([self._defaults, *sources])
         arguments, missing = {}, []
         for name, type_ in self._types.items():
             if name in given or type_.kind in ("Optional", "NoneType"):

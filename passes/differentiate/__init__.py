@@ -10,6 +10,7 @@ from irc.errors import raise_first
 from irc.ir import types
 from irc.ir.deadcode import prune
 from irc.ir.nodes import Block, Graph, Node, Value, Values, walk
+from irc.ops.gradients import gradient_type
 from irc.passes import guards
 from irc.passes.differentiate.boundary import named_uniquely, with_structure
 from irc.passes.differentiate.residuals import connect, spliced
@@ -54,22 +55,33 @@ class Derivative:
 
 
 def reverse(
-    graph: Graph, wrt: Sequence[Value], only_reached: bool = False, recompute: str = "none"
+    graph: Graph,
+    wrt: Sequence[Value],
+    only_reached: bool = False,
+    recompute: str = "none",
+    sparse: bool = False,
 ) -> Derivative:
     """Needs a functionalized and specialized graph whose ops have rules. With `only_reached`,
-    inputs that no gradient can reach are left out."""
+    inputs that no gradient can reach are left out. `sparse` follows PyTorch's autograd: only
+    outputs that depend on `wrt` take a cotangent, and None stands for any absent gradient."""
     nodes, copies = split_copies(graph)
     sweep = ReverseSweep(graph.inputs, nodes, varied(nodes, wrt))
     sweep.scopes = _modules_of_attributes(graph)
     taken = {value.name for value in graph.inputs}
     cotangents = {}
-    for position in cotangent_positions(graph):
+    positions = [
+        i for i in cotangent_positions(graph) if not sparse or graph.outputs[i] in sweep.active
+    ]
+    for position in positions:
         output = graph.outputs[position]
         sweep.origin = sweep.origin_of(output)
         name = named_uniquely(gradient_name(output, "cotangent"), taken)
-        cotangent = cotangents[position] = Value(types.unmarked(output.type), name)
+        type_ = gradient_type(output.type) if sparse else types.unmarked(output.type)
+        if sparse and (len(positions) > 1 or type_.kind != "Tensor"):
+            type_ = types.optional(type_)
+        cotangent = cotangents[position] = Value(type_, name)
         if output in sweep.active:
-            if output.type.kind == "Tensor":
+            if output.type.kind == "Tensor" and not sparse:
                 size, dtype = sweep.call("aten::size", output), sweep.call("prim::dtype", output)
                 what, origin = f"output {position}", sweep.origin._replace(note=guards.NOTE)
                 sweep.nodes += guards.like_guard(cotangent, size, dtype, what, origin)
@@ -82,7 +94,10 @@ def reverse(
         share: Share | None = sweep.take(value)
         if share or not only_reached:
             sweep.origin = sweep.origin_of(value)
-            grads[value] = with_structure(sweep, value, share, gradient_name(value))
+            name = gradient_name(value)
+            grads[value] = (
+                sweep.optional(share) if sparse else with_structure(sweep, value, share, name)
+            )
     results = list(grads.values())
     if recompute == "none":
         connected = connect(sweep, graph.inputs, nodes, results)

@@ -1,0 +1,219 @@
+"""Runs a graph as one node of PyTorch's autograd, whose backward is the graph's derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from irc.errors import Error
+from irc.ir.builder import Builder
+from irc.ir.limits import compiling
+from irc.ir.nodes import FALSE, Graph
+from irc.ir.op import remember
+from irc.passes.prepare import as_function
+from irc.torch.memory import overlaps, require_apart
+from irc.torch.plan import Options, Plan
+from irc.torch.structures import describe, leaves_of, mapped, without_sizes
+
+_set_grad_mode = torch._C._set_grad_enabled  # `torch.no_grad()` costs as much as two small ops.
+
+
+class Runner:
+    """Called with a value for each input of `function`, it gives one for each output. The first
+    call gets code for its very sizes. Calls with other sizes share code that takes any."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        with compiling():
+            self.function = as_function(graph)
+        self._graph, self._options = graph, options
+        self._plans: dict[Hashable, Plan] = {}
+        self._unsized: dict[Hashable, Plan | None] = {}
+        self._joints: dict[Plan, Runner] = {}
+
+    def __call__(self, values: Sequence[Any]) -> list[Any]:
+        if torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active():
+            raise Error("a compiled model cannot run under autocast or a torch.func transform")
+        leaves: list[Any] = []
+        grad_mode = torch.is_grad_enabled()
+        key = (grad_mode, *[describe(value, leaves) for value in values])
+        plan = self._plans.get(key) or self._plan_for(key)
+        pool = _Call(self, plan, leaves).run(grad_mode)
+        outputs = [assemble(pool) for assemble in plan.assemblers]
+        for position in reversed(plan.changed):
+            _refill(values[position], outputs.pop())
+        return outputs
+
+    def _plan_for(self, key: tuple[Any, ...]) -> Plan:
+        unsized = tuple(map(without_sizes, key))
+        if self._options.static or unsized not in self._unsized:
+            plan = self._build(*key)
+            remember(self._unsized, unsized, None)
+        else:
+            plan = self._unsized[unsized] = self._unsized[unsized] or self._build(*unsized)
+        remember(self._plans, key, plan)
+        return plan
+
+    def _build(self, grad_mode: bool, *forms: Any) -> Plan:
+        function, graph = self.function, self._graph
+        with compiling():
+            if not grad_mode and graph.uses("aten::is_grad_enabled"):
+                out = Builder(pure=False)
+                out.apply("aten::set_grad_enabled", (FALSE,))
+                function = as_function(graph.replace(nodes=[*out.nodes, *graph.nodes]))
+            return Plan(function, forms, grad_mode, self._options)
+
+    def joint(self, plan: Plan) -> Runner:
+        if plan not in self._joints:
+            self._joints[plan] = Runner(plan.joint(), self._options)
+        return self._joints[plan]
+
+
+def _refill(container: Any, contents: Any) -> None:
+    if isinstance(container, list):
+        container[:] = contents
+    elif isinstance(container, dict):
+        container.clear()
+        container.update(contents)
+
+
+class _Call:
+    """One call, and what its backward needs."""
+
+    def __init__(self, runner: Runner, plan: Plan, leaves: list[Any]) -> None:
+        self.runner, self.plan, self.leaves = runner, plan, leaves
+
+    def run(self, grad_mode: bool) -> list[Any]:
+        """Gives the leaves of the arguments, then the results."""
+        plan, leaves, count = self.plan, self.leaves, self.plan.count
+        if plan.seeded:
+            leaves.append(int(torch.randint(2**62, ())))
+        if plan.draws:
+            self.random_state = _random_state(leaves)
+        if plan.written:
+            require_apart(leaves, plan.written, plan.names)
+            if plan.differentiable:  # Double backward runs forward again.
+                self.leaves = [v.clone() if i in plan.written else v for i, v in enumerate(leaves)]
+        _set_grad_mode(False)
+        try:
+            results = plan.forward(*leaves)
+        finally:
+            _set_grad_mode(grad_mode)
+        if plan.written and plan.options.backend != "torch":
+            torch.autograd.graph.increment_version([leaves[i] for i in plan.written])
+        outputs = list(results[:count])
+        if plan.differentiable:
+            self.saved = results[2 * count :]
+            self._attach(outputs, results[count : 2 * count], leaves)
+        pool = leaves + outputs
+        for position, assemble in plan.histories.items():
+            # The values are there already. A leaf can only have been written under `no_grad`.
+            if not (leaves[position].is_leaf and leaves[position].requires_grad):
+                leaves[position].copy_(assemble(pool))
+        return pool
+
+    def _attach(self, outputs: list[Any], flags: Sequence[bool], leaves: list[Any]) -> None:
+        """Put a tensor with a history in place of each output that requires grad."""
+        positions = self.plan.differentiable
+        self.outputs = [outputs[i] if flags[i] else None for i in positions]
+        self.tracked = [v for v in leaves_of(self.outputs) if _is_float(v)]
+        if not self.tracked:
+            return
+        self.watched = [v for v in self.leaves if isinstance(v, Tensor)] + self.tracked
+        self.versions = [_version(tensor) for tensor in self.watched]
+        attached = iter(_apply(self, *[leaves[i] for i in self.plan.sources]))
+        for i in positions:
+            if flags[i]:
+                outputs[i] = mapped(lambda v: next(attached) if _is_float(v) else v, outputs[i])
+
+    def backward(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        plan, again = self.plan, torch.is_grad_enabled()
+        if [_version(tensor) for tensor in self.watched] != self.versions:
+            self._require_unwritten([self.saved, self.leaves if again else ()])
+        if all(grad is None for grad in grads):
+            return [None] * len(plan.sources)
+        given = iter(grads)
+        cotangents = mapped(lambda v: next(given) if _is_float(v) else None, self.outputs)
+        if not again:
+            found = plan.backward(*self.saved, *cotangents)
+        elif plan.draws:
+            with _replaying(self.random_state):
+                found = self.runner.joint(plan)([*self.leaves, *cotangents])
+        else:
+            found = self.runner.joint(plan)([*self.leaves, *cotangents])
+        return found or [None] * len(plan.sources)
+
+    def _require_unwritten(self, needed: Any) -> None:
+        for tensor, version in zip(self.watched, self.versions):
+            if _version(tensor) != version and overlaps(tensor, leaves_of(needed)):
+                raise RuntimeError(
+                    "one of the variables needed for gradient computation has been modified by an "
+                    f"inplace operation: a {tensor.dtype} tensor of size {list(tensor.shape)} is "
+                    f"at version {tensor._version}; expected version {version} instead"
+                )
+
+
+class Derivative(torch.autograd.Function):
+    """Forward has run by now, so this only gives its outputs a history."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *sources: Tensor) -> tuple[Tensor, ...]:
+        ctx.call = call
+        ctx.set_materialize_grads(False)  # Zeros in place of None would turn infinities into NaN.
+        # New objects, or what is saved would own this node. A view of an input stays one.
+        return tuple([t.view_as(t) if t.requires_grad else t.detach() for t in call.tracked])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if ctx.call is None:
+            raise RuntimeError(
+                "Trying to backward through the graph a second time, after its saved values have "
+                "been freed: pass retain_graph=True the first time"
+            )
+        found = ctx.call.backward(grads)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():  # type: ignore[attr-defined]
+            ctx.call = None
+        return None, *found
+
+
+# `Function.apply` adds only support for `torch.func`, at the cost of several small ops.
+_apply = super(torch.autograd.Function, Derivative).apply  # type: ignore[misc]
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _version(tensor: Tensor) -> int:
+    try:
+        return tensor._version
+    except RuntimeError:  # It was made in inference mode, and cannot be written outside it.
+        return 0
+
+
+def _random_state(leaves: Sequence[Any]) -> dict[torch.device, Tensor]:
+    devices = {v.device for v in leaves if isinstance(v, Tensor) and not (v.is_cpu or v.is_meta)}
+    states = {device: torch.get_device_module(device).get_rng_state(device) for device in devices}
+    return {torch.device("cpu"): torch.get_rng_state(), **states}
+
+
+@contextmanager
+def _replaying(states: dict[torch.device, Tensor]) -> Iterator[None]:
+    """Draw the same numbers again, and leave the generators as they were."""
+
+    def restore(states: dict[torch.device, Tensor]) -> None:
+        for device, state in states.items():
+            if device.type == "cpu":
+                torch.set_rng_state(state)
+            else:
+                torch.get_device_module(device).set_rng_state(state, device)
+
+    current = _random_state([torch.empty(0, device=device) for device in states])
+    restore(states)
+    try:
+        yield
+    finally:
+        restore(current)

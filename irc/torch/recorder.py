@@ -1,0 +1,101 @@
+"""Watches a model while it is traced, for what the trace alone would hide."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from irc.errors import Error
+
+_SCRIPT_IT = "leave out example_inputs, so that the model is scripted"
+# These hand a tensor's values to Python, where the trace loses sight of them.
+_READS = {
+    *(Tensor.__int__, Tensor.__float__, Tensor.__index__, Tensor.__complex__, Tensor.__array__),
+    *(Tensor.item, Tensor.tolist, Tensor.numpy),
+}
+# These hand it one bool. Each has the condition that must hold for that to be true.
+_TESTS: dict[Any, Callable[..., Tensor]] = {
+    **dict.fromkeys((Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero), lambda t: t != 0),
+    **dict.fromkeys((Tensor.equal, torch.equal), torch.eq),
+    **dict.fromkeys((Tensor.allclose, torch.allclose), torch.isclose),
+    Tensor.__contains__: lambda tensor, item: (tensor == item).any(),
+}
+_UNTRACEABLE = (Tensor.register_hook, Tensor.backward, torch.autograd.grad, torch.autograd.backward)
+_DATA: Any = Tensor.data
+_REQUIRES_GRAD: Any = Tensor.requires_grad
+_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+
+
+class Recorder(TorchFunctionMode):
+    """Writes each change of grad mode into the trace. For each value that Python reads, it traces
+    a check that a later call would read the same."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.checks: list[tuple[Tensor, str | None]] = []  # Each with its place in the source.
+        self.asks_requires_grad = False
+        self._grad_mode = True
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        state = torch._C._get_tracing_state()
+        if state is None:
+            return func(*args, **kwargs)
+        if func in _UNTRACEABLE:
+            cause = f"a trace cannot hold a call to {func.__name__}"
+            raise Error(cause, hint=_SCRIPT_IT, source=_caller())
+        if torch.is_grad_enabled() != self._grad_mode:
+            self._grad_mode = not self._grad_mode
+            graph = state.graph()
+            flag = graph.insertConstant(self._grad_mode)
+            graph.insertNode(graph.create("aten::set_grad_enabled", [flag], 0))
+        if func == _DATA.__get__:  # The tracer would take the result for a constant.
+            return args[0].detach()
+        if func == _DATA.__set__:
+            cause = "a trace cannot hold an assignment to .data"
+            raise Error(cause, hint="use copy_ under torch.no_grad()", source=_caller())
+        self.asks_requires_grad |= func == _REQUIRES_GRAD.__get__
+        result = func(*args, **kwargs)
+        if func in (torch.tensor, torch.as_tensor) and not isinstance(
+            next(iter(args), None), Tensor
+        ):
+            return result.clone()  # It becomes a constant, which a later write must not reach.
+        if func in _TESTS and not _sizes_differ(func, args):
+            holds = _TESTS[func](*args, **kwargs).all()
+            self.checks.append((holds if result else ~holds, _caller()))
+        elif func in _READS:
+            self.checks.append(((args[0] == _untraced_copy(args[0])).all(), _caller()))
+        return result
+
+
+def _sizes_differ(func: Any, args: Sequence[Any]) -> bool:
+    """Then `equal` is false whatever the values, and the trace serves only these sizes."""
+    return func in (Tensor.equal, torch.equal) and not args[0].is_same_size(args[1])
+
+
+def _untraced_copy(tensor: Tensor) -> Tensor:
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        return tensor.detach().clone()
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def _caller() -> str | None:
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    own = next((f for f in frames if not f.f_code.co_filename.startswith(_LIBRARIES)), None)
+    return f"{own.f_code.co_filename}:{own.f_lineno}" if own else None
+
+
+def frozen_value(source: str | None) -> Error:
+    cause = "the model reads a tensor's value in Python, and this call differs there from the trace"
+    return Error(cause, hint=f"{_SCRIPT_IT}, or use torch.where", source=source)
