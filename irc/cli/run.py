@@ -33,6 +33,8 @@ def run(
     arguments = inputs.arguments(files, assignments)
     with inputs.blaming_sizes(arguments), redirect_stdout(sys.stderr):
         results = function(*arguments.values())
+    for fallback in sorted(function.fallbacks):
+        click.echo(f"note: NumPy ran {fallback}", err=True)
     count = len(results) - len(inputs.updates)
     names = [*(f"output{i}" for i in range(count)), *inputs.updates]
     if output is None:

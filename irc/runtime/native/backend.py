@@ -60,7 +60,7 @@ class NativeCompiled(Compiled):
         return call
 
 
-def _key(value: Any, arrays: list[Any]) -> Hashable:
+def _key(value: Any, arrays: list[Any]) -> tuple[Any, Any]:
     """What the code is made for: sizes, structure, and all plain data but floats. Also collects
     the arrays to pass."""
     if isinstance(value, np.ndarray):
@@ -102,7 +102,9 @@ def _passable(arrays: list[Any], graph: Graph, values: Sequence[Any]) -> list[An
     if not all(array.flags.carray for array in written):
         raise Unsupported("it writes an input that is read-only or not contiguous")
     # An equal dtype need not be the same object, as after pickling.
-    return [np.require(array, requirements="CAE").view(array.dtype.name) for array in arrays]
+    return [
+        np.require(array, requirements=["C", "A", "E"]).view(array.dtype.name) for array in arrays
+    ]
 
 
 class _Variant:

@@ -68,7 +68,7 @@ def call_numpy(out: Recorder, node: Node, given: list[Any]) -> Any:
                 raise ValueError("the sizes depend on the data")
             target[...] = result
 
-    out.emit(Call(function, sources, [*written, *results], op.random))
+    out.emit(Call(function, tuple(sources), (*written, *results), op.random))
     return results if len(results) != 1 else results[0]
 
 

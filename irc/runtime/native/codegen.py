@@ -23,9 +23,11 @@ from irc.runtime.native.statements import (
     Statement,
     Status,
     Tiles,
+    Transposition,
 )
 from irc.runtime.native.threads import dispatcher
 from irc.runtime.native.tiles import write_tiles
+from irc.runtime.native.transposes import write_transposition
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
 
@@ -55,7 +57,7 @@ class ProgramWriter:
         frame, function = self.frame, self.function
         if isinstance(statement, Assign):
             write_assign(frame, statement)
-        elif isinstance(statement, (Nest, Tiles)):
+        elif isinstance(statement, (Nest, Tiles, Transposition)):
             self._kernel(statement)
         elif isinstance(statement, Fail):
             unless = statement.unless
@@ -69,22 +71,24 @@ class ProgramWriter:
             trips = (
                 statement.trips if isinstance(statement.trips, int) else frame.read(statement.trips)
             )
-            flag = statement.condition and frame.address(statement.condition)
+            flag = frame.address(statement.condition) if statement.condition else None
             with function.loop(0, trips, flag=flag) as counter:
                 frame.address(statement.counter).store(counter)
                 self._block(statement.body)
         elif isinstance(statement, Call):
             self._call(statement)
 
-    def _kernel(self, statement: Nest | Tiles) -> None:
+    def _kernel(self, statement: Nest | Tiles | Transposition) -> None:
         frame = self.frame
         if statement.parallel:
             job = self.module.function("void", "ptr", "i64")
             frame = Frame(self.plan, job, *job.parameters)
         if isinstance(statement, Nest):
             write_nest(frame, statement)
-        else:
+        elif isinstance(statement, Tiles):
             write_tiles(frame, statement)
+        else:
+            write_transposition(frame, statement)
         if statement.parallel:
             job.finish()
             operands = [Term(self.function, f"@{job.name}", "ptr"), self.frame.arena]

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from irc.ir.nodes import Graph
-from irc.runtime.native import fusion, motion, storage, tiling
+from irc.runtime.native import fusion, motion, redundancy, storage, tiling, transposes
 from irc.runtime.native.assembly import Module
 from irc.runtime.native.codegen import ProgramWriter
 from irc.runtime.native.entry import Entry
@@ -45,11 +45,15 @@ def compile_graph(graph: Graph, inputs: Sequence[Any], guess: int) -> Code:
     results = _outputs(out, values)
     program = out.block
     for step in (
-        motion.without_unused,
+        redundancy.merge_duplicates,
+        redundancy.without_unused,
         motion.hoist_invariants,
         motion.batch_products,
+        redundancy.recompute_cheap,
+        redundancy.without_unused,
         tiling.tile_products,
         motion.hoist_invariants,
+        transposes.transpose_in_blocks,
         fusion.fuse,
     ):
         program = step(program)

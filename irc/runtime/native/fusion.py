@@ -25,6 +25,7 @@ from irc.runtime.native.statements import (
     Nest,
     Statement,
     Tiles,
+    Transposition,
     copying,
     identity,
     walk,
@@ -141,11 +142,15 @@ class _Level:
         accesses = list(_accesses(statement))
         earlier = {self.barrier, *(self.writer.get(view.buffer) for view, _ in accesses)}
         earlier.update(*(self.readers[view.buffer] for view in statement.targets()))
+        if isinstance(statement, Assign):
+            earlier.update(map(self.writer.get, statement.waits_for))
         after = max((self.groups.index(group) for group in earlier if group), default=-1)
         shape = statement.target.shape[self.depth :] if isinstance(statement, Assign) else ()
         # The caller's arrays are written last, once nothing can fail.
         final = any(view.buffer.role is Role.INPUT for view in statement.targets())
-        movable = isinstance(statement, (Assign, Tiles, Fail)) and not (final and not self.depth)
+        movable = isinstance(statement, (Assign, Tiles, Transposition, Fail)) and not (
+            final and not self.depth
+        )
         group = self._join(shape, accesses, after) if shape and movable else None
         if group is None:
             group = _Group(shape[0] if shape else None)
@@ -170,14 +175,16 @@ class _Level:
         for group in later if len(later) <= _REACH else [later[0], *later[-_REACH:]]:
             if group.extent is None or group is self.barrier or len(group.members) >= _MOST_MEMBERS:
                 continue
+            passes = volume < _SMALL <= max(group.volumes) and self.groups.index(group) > after
             extent, longer = sorted((group.extent, shape[0]))
             rest = (volume if extent < shape[0] else min(group.volumes)) // extent
-            if longer % extent or (extent < longer and rest < _SHORTEST_REST):
-                continue
-            related = self._relation(group, accesses, extent)
+            fits = longer % extent == 0 and (extent == longer or rest >= _SHORTEST_REST)
+            related = self._relation(group, accesses, extent) if fits else None
             if related or (related is False and extent == longer and volume in group.volumes):
                 group.extent = extent
                 return group
+            if passes:
+                break  # What is small goes first, so that its readers can join the large loop.
         return None
 
     def _relation(

@@ -34,7 +34,7 @@ def load(text: str) -> Any:
     target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(), features=_FEATURES.flatten(), opt=2, jit=True
     )
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text)  # A context of its own could be collected before its engine.
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     # The code is already in vectors and tiles, so a short pipeline loses nothing.

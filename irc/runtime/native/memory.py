@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from irc.runtime.native.assembly import Function, Term, element_type
 from irc.runtime.native.machine import CACHE_LINE, THREADS
@@ -139,6 +141,16 @@ class Frame:
             for part in (self.part, self.part + 1)
         )
         return start, stop
+
+    @contextmanager
+    def every_index(self, sizes: Sequence[int], parallel: bool) -> Iterator[list[Term]]:
+        """One loop over several axes, so that threads get even shares."""
+        count = math.prod(sizes)
+        with self.function.loop(*(self.share(count) if parallel else (0, count))) as number:
+            yield [
+                number.binary("udiv", math.prod(sizes[axis + 1 :])).binary("urem", size)
+                for axis, size in enumerate(sizes)
+            ]
 
 
 def moved(pointer: Term, view: View, counters: Sequence[Term | None]) -> Term:

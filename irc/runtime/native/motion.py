@@ -1,4 +1,4 @@
-"""Removes unused statements, and moves work out of loops."""
+"""Moves work out of loops."""
 
 from __future__ import annotations
 
@@ -6,42 +6,24 @@ from collections import Counter, defaultdict
 
 import attrs
 
-from irc.runtime.native.statements import Assign, Block, Product, Repeat, Statement, copying, walk
+from irc.runtime.native.statements import (
+    Assign,
+    Block,
+    Product,
+    Repeat,
+    Statement,
+    copying,
+    walk,
+    writes_in,
+)
 from irc.runtime.native.views import Buffer, Role, View, allocate
 
 _MOST_TAPED_ELEMENTS = 1 << 26
 
 
-def without_unused(program: Block) -> Block:
-    writers: dict[Buffer, list[Statement]] = defaultdict(list)
-    parents: dict[Statement, Statement] = {}
-    pending = []
-    for statement in walk(program):
-        parents.update({child: statement for block in statement.blocks() for child in block})
-        for view in statement.targets():
-            writers[view.buffer].append(statement)
-        if statement.has_effect or any(not view.buffer.is_ours for view in statement.targets()):
-            pending.append(statement)
-    used: set[Statement] = set()
-    while pending:
-        statement = pending.pop()
-        if statement not in used:
-            used.add(statement)
-            pending += [parents[statement]] if statement in parents else []
-            for view in statement.reads():
-                pending += writers.pop(view.buffer, ())
-    for block in [program, *(block for statement in used for block in statement.blocks())]:
-        block[:] = [statement for statement in block if statement in used]
-    return program
-
-
-def _writes(block: Block) -> Counter[Buffer]:
-    return Counter(view.buffer for statement in walk(block) for view in statement.targets())
-
-
 def hoist_invariants(program: Block) -> Block:
     """Compute before a loop what is the same on every trip, such as a matrix's packed copy."""
-    everywhere = _writes(program)
+    everywhere = writes_in(program)
 
     def visit(block: Block) -> None:
         result: Block = []
@@ -49,7 +31,7 @@ def hoist_invariants(program: Block) -> Block:
             for inner in statement.blocks():
                 visit(inner)
             if isinstance(statement, Repeat):
-                changing, kept = set(_writes([statement])), []
+                changing, kept = set(writes_in([statement])), []
                 for child in statement.body:
                     target = _movable_target(child)
                     if (
@@ -136,7 +118,7 @@ def _summation(
     for statement in walk(loop.body):
         for view in statement.reads():
             readers[view.buffer].append(statement)
-    written = _writes(loop.body)
+    written = writes_in(loop.body)
 
     def next_step(buffer: Buffer) -> Assign | None:
         step = readers[buffer][0] if len(readers[buffer]) == 1 else None

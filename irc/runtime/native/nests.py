@@ -13,6 +13,8 @@ from irc.runtime.native.statements import Assign, Nest, Operand, identity
 from irc.runtime.native.views import BOOL, Dtype, View
 
 _LONGEST_NARROW_SUM = 128  # Vectors that are added up before their sum is widened.
+_PREFETCHED_ROW_BYTES = range(512, 32 << 10)
+_UNCACHED_BYTES = 1 << 20
 
 
 def write_nest(frame: Frame, nest: Nest, counters: Sequence[Term] = ()) -> None:
@@ -36,7 +38,9 @@ def write_assign(frame: Frame, assign: Assign, counters: Sequence[Term] = ()) ->
 def _scatters(assign: Assign) -> bool:
     """Whether two lanes could write one element."""
     indirect = assign.target.indirect
-    return bool(indirect and (indirect.strides[-1] or indirect.buffer.within == len(indirect.shape)))
+    return bool(
+        indirect and (indirect.strides[-1] or indirect.buffer.within == len(indirect.shape))
+    )
 
 
 class _Elements:
@@ -109,9 +113,8 @@ class _Innermost(_Elements):
     def loop(self, extent: int, parallel: bool) -> None:
         function, whole = self.function, extent - extent % LANES
         if whole:
-            self._vectors(
-                *(self.frame.share(extent, LANES) if parallel else (0, whole)), LANES, whole
-            )
+            start, stop = self.frame.share(extent, LANES) if parallel else (0, whole)
+            self._vectors(start, stop, LANES, whole)
         if extent > whole:
             last = (
                 self.frame.part.test("eq", THREADS - 1) if parallel else function.constant(1, "i1")
@@ -142,6 +145,7 @@ class _Innermost(_Elements):
                 )
         with function.loop(start, stop, lanes) as self.index:
             self.values = {}
+            self._prefetch()
             for assign in self.assigns:
                 if assign in sums and assign.combine:
                     total, dtype = sums[assign]
@@ -157,6 +161,17 @@ class _Innermost(_Elements):
             self.outer.store(
                 target, compute(assign.combine, target.dtype, self.outer.load(target), value)
             )
+
+    def _prefetch(self) -> None:
+        """Ask for the next row of each large tensor. The processor would not, as it cannot see
+        past the other loops along this row."""
+        for view, base in self.bases.items():
+            size = view.dtype.itemsize
+            row = view.strides[-2] * size if len(view.strides) > 1 and view.strides[-1] == 1 else 0
+            if row in _PREFETCHED_ROW_BYTES and view.buffer.size * size >= _UNCACHED_BYTES:
+                ahead = base.advanced("i8", self.index * size + row)
+                read, keep, data = (self.function.constant(n, "i32") for n in (0, 2, 1))
+                self.function.call("llvm.prefetch.p0", [ahead, read, keep, data], "void")
 
     def address(self, view: View) -> Term:
         """One pointer if the lanes lie side by side, and else one for each."""

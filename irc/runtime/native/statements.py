@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, TypeAlias
@@ -42,6 +43,18 @@ class Statement:
     def touches(self) -> list[View]:
         return [*self.reads(), *self.targets()]
 
+    def change_views(self, change: Callable[[View], View]) -> None:
+        for field in attrs.fields(type(self)):
+            value = getattr(self, field.name)
+            if isinstance(value, View):
+                setattr(self, field.name, change(value))
+            elif isinstance(value, tuple):
+                setattr(
+                    self,
+                    field.name,
+                    tuple([change(v) if isinstance(v, View) else v for v in value]),
+                )
+
     @property
     def has_effect(self) -> bool:
         return False
@@ -57,6 +70,7 @@ class Assign(Statement):
     dtype: Dtype  # What the operands are cast to.
     combine: str | None = None  # Merges the value into the target, which may then be broadcast.
     starts: bool = False  # Whether the target must first be set to the identity of `combine`.
+    waits_for: frozenset[Buffer] = frozenset()  # Not worth running before these are written.
 
     def sources(self) -> Sequence[View]:
         return [operand for operand in self.operands if isinstance(operand, View)]
@@ -70,9 +84,7 @@ class Assign(Statement):
 
     def mapped(self, change: Callable[[View], View]) -> Assign:
         operands = tuple([change(v) if isinstance(v, View) else v for v in self.operands])
-        return Assign(
-            change(self.target), self.operation, operands, self.dtype, self.combine, self.starts
-        )
+        return attrs.evolve(self, target=change(self.target), operands=operands)
 
 
 def copying(target: View, source: Operand) -> Assign:
@@ -113,12 +125,28 @@ class Tiles(Product):
 
 
 @attrs.define(eq=False)
+class Transposition(Statement):
+    """A copy whose last two axes are a square. The source is dense along the first of them, and
+    the target along the second."""
+
+    target: View
+    source: View
+    parallel: bool
+
+    def sources(self) -> Sequence[View]:
+        return (self.source,)
+
+    def targets(self) -> Sequence[View]:
+        return (self.target,)
+
+
+@attrs.define(eq=False)
 class Call(Statement):
     """Calls Python with an array for each source and target."""
 
     function: Callable[..., None]
-    given: Sequence[View]
-    results: Sequence[View]
+    given: tuple[View, ...]
+    results: tuple[View, ...]
     random: bool
 
     def sources(self) -> Sequence[View]:
@@ -191,3 +219,7 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
         yield statement
         for inner in statement.blocks():
             yield from walk(inner)
+
+
+def writes_in(block: Iterable[Statement]) -> Counter[Buffer]:
+    return Counter(view.buffer for statement in walk(block) for view in statement.targets())

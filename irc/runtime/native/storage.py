@@ -160,14 +160,14 @@ def _join_alike(first: Any, second: Any) -> Any:
         first, second = as_stored(first), as_stored(second)
         capacity = max(first.capacity, second.capacity)
         return Stored(Leaf(INT), join(first.item, second.item), capacity)
-    dtypes = [
+    dtype, other = [
         form.place.dtype if isinstance(form, Number) else NUMBER_DTYPES.get(type(form))
         for form in (first, second)
     ]
-    if dtypes[0] is not None and dtypes[0] is dtypes[1]:
+    if dtype is not None and dtype is other:
         guesses = {f.likely if isinstance(f, Number) else f for f in (first, second)} - {0}
-        certain = len(guesses) == 1 and dtypes[0] == INT
-        return Number(Leaf(dtypes[0]), guesses.pop() if certain else None)
+        certain = len(guesses) == 1 and dtype == INT
+        return Number(Leaf(dtype), guesses.pop() if certain else None)
     raise Unsupported("a value's sizes or type change with the control flow")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import ExitStack
 
 from irc.runtime.native.assembly import Term, element_type
@@ -21,14 +20,7 @@ def write_tiles(frame: Frame, tiles: Tiles) -> None:
         adds = function.constant(tiles.adds, "i1")
         for counter in counters:
             adds = adds | counter.test("ne", 0)
-        count = math.prod(outer)
-        number = loops.enter_context(
-            function.loop(*(frame.share(count) if tiles.parallel else (0, count)))
-        )
-        for axis, size in enumerate(outer):
-            counters.append(
-                number.binary("udiv", math.prod(outer[axis + 1 :])).binary("urem", size)
-            )
+        counters += loops.enter_context(frame.every_index(outer, tiles.parallel))
         _tile(
             tiles, [moved(pointer, view, counters) for pointer, view in zip(pointers, views)], adds
         )

@@ -19,7 +19,7 @@ _ORDER = "bopgtkmn"
 _WIDEST = 4 if REGISTERS == 32 else 2  # Vectors in a row of a tile.
 _DEEPEST = 1024  # Terms in one block of the sum, so that its panel stays in the cache.
 _GROUP = 48  # Rows in a packed group.
-_FAR_BYTES = 1024  # Strides from here on crowd into few sets of the cache.
+_FAR_BYTES = 1024  # Strides that are multiples of it crowd into few sets of the cache.
 _CACHED_BYTES = 32 << 10
 _PARALLEL_WORK = 1 << 19
 
@@ -143,8 +143,9 @@ def _lies_badly(view: View, piece: _Piece, along: str) -> bool:
     if view.strides[piece.kinds.index(along)] != 1 and piece.size(along) > 1:
         return True
     size, step = view.dtype.itemsize, abs(view.strides[piece.kinds.rindex("k")])
-    reused = piece.target.size >= 16 * view.distinct
-    return reused and step * size >= _FAR_BYTES and view.distinct * size > _CACHED_BYTES
+    crowded = step * size % _FAR_BYTES == 0 and view.distinct * size > _CACHED_BYTES
+    overlaps = view.distinct > view.buffer.size  # A copy of a convolution's windows is too large.
+    return crowded and not overlaps and piece.target.size >= 16 * view.distinct
 
 
 def _blocks(piece: _Piece) -> Iterator[_Piece]:
