@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from irc.ir.builder import Builder
 from irc.ir.nodes import Graph, Node, Value
-from irc.ir.op import TUPLE
 
 
 def flatten_outputs(graph: Graph) -> Graph:
@@ -15,12 +14,13 @@ def flatten_outputs(graph: Graph) -> Graph:
     if all(value.type.kind != "Tuple" for value in graph.outputs[:count]):
         return graph
     out = Builder(pure=False)
-    out.defs = {node.outputs[0]: node for node in graph.nodes if node.op is TUPLE}
+    out.defs = {v: n for n in graph.nodes for v in n.outputs if v.type.kind == "Tuple"}
 
     def leaves(value: Value) -> Iterator[Value]:
         if value.type.kind != "Tuple":
             yield value
             return
+        out.origin = out.defs[value].origin if value in out.defs else graph.origin
         for item in out.unpack(value):
             yield from leaves(item)
 

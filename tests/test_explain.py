@@ -120,6 +120,25 @@ def test_why_a_dropout_saves(traced):
     assert [node["origin"]["op"] for node in mask["needed_by"]] == ["aten::dropout"]
 
 
+def test_a_tape_is_needed_by_what_reads_its_items():
+    def program(x, n: int):
+        for _ in range(n):
+            x = x.tanh()
+        return x
+
+    saved = report(str(torch.jit.script(program).graph))["saved"]
+    (tape,) = (each for each in saved if each["type"] == "Tensor[]")
+    assert [node["op"] for node in tape["needed_by"]] == ["aten::tanh_backward"]
+
+
+def test_sizes_are_inferred_through_a_scripted_graph():
+    def program(x):
+        return x.reshape(x.size()[1:] + [x.size(0)]).exp()
+
+    text = re.sub(r"(%x\S*) : Tensor", r"\1 : Double(2, 3)", str(torch.jit.script(program).graph))
+    assert report(text)["saved"][0]["type"].startswith("Double(")
+
+
 def test_unknown_sizes_are_null():
     saved = report("graph(%x : Tensor):\n  %y : Tensor = aten::exp(%x)\n  return (%y)")["saved"][0]
     assert (saved["name"], saved["bytes"]) == ("y", None)

@@ -226,6 +226,13 @@ def test_sizes_beyond_32_bits_do_not_wrap():
     assert [value.type.dtype.name for value in made] == ["Bool"]
 
 
+def test_a_long_chain_is_recomputed_in_pieces():
+    chain = "".join(f"  %x{i + 1} : Tensor = aten::tanh(%x{i})\n" for i in range(1000))
+    graph = irc.parse(f"graph(%x0 : Tensor):\n{chain}  return (%x1000)")
+    saved = irc.differentiate(graph, recompute="cheap").forward.outputs[1:]
+    assert sum(value.type.holds_tensor for value in saved) == 4
+
+
 def test_work_is_recomputed_just_before_it_is_read():
     def program(x: Tensor, w: Tensor):
         return ((x @ w).sin().exp() @ w).cos().exp()

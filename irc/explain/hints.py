@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from irc.ir import types
-from irc.ir.emitter import Emitter
+from irc.ir.builder import Builder
 from irc.ir.nodes import Graph, Node, Value, walk
-from irc.ir.op import LIST, LIST_UNPACK, Sharing
+from irc.ir.op import LIST, LIST_UNPACK
 from irc.ir.types import Type
 
 
@@ -17,7 +17,7 @@ class Hints:
     def __init__(self, source: Graph, forward: Graph) -> None:
         annotated = [*source.inputs, *(v for node in walk(source.nodes) for v in node.outputs)]
         self._annotations = {v.name: types.unmarked(v.type, sizes=True) for v in annotated}
-        self._out = Emitter()
+        self._out = Builder()
         self._env = {v: self._annotated(v, v.name) or v for v in forward.inputs}
         self._follow(forward.nodes)
 
@@ -52,7 +52,9 @@ class Hints:
             return (self._out.make_list(inputs),)
         if op is LIST_UNPACK:
             return self._out.unpack(inputs[0], len(node.outputs))
-        if op.schema is None or op.writes or op.sharing is Sharing.HOLDS and not op.python:
+        for changed in (node.inputs[i] for i in op.writes if node.inputs[i].type.kind == "List"):
+            self._env[changed] = Value(changed.type.erased, changed.name)
+        if op.schema is None or op.writes:
             return ()
         try:
             return self._out.apply(op.name, inputs)

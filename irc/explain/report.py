@@ -18,6 +18,8 @@ from irc.passes import guards
 
 Path = tuple[str, ...]  # The full names of a module and of those around it, outermost first.
 GUARDS: Path = ("(guards)",)  # The checks on inputs and cotangents stand apart, as a module does.
+Readers = defaultdict[Value, list[Node]]
+_TAKING_OUT = ("prim::ListUnpack", "aten::__getitem__", "prim::unchecked_cast")
 
 
 def path_of(origin: Origin | None) -> Path:
@@ -127,41 +129,49 @@ def explain(graph: Graph, gradient: Gradient) -> Report:
     forward, backward = gradient.forward, gradient.backward
     with compiling():
         before, after = printed_names(forward), printed_names(backward)
-        steps = dict(_steps(backward, after))
-        readers: defaultdict[Value, list[Step]] = defaultdict(list)
-        for node, step in steps.items():
+        steps, hints = dict(_steps(backward, after)), Hints(graph, forward)
+        makers = {value: node for node in walk(forward.nodes) for value in node.outputs}
+        readers: Readers = defaultdict(list)
+        for node in steps:
             for value in {*node.inputs, *(v for block in node.blocks for v in block.outputs)}:
-                readers[value].append(step)
-        _read_through_queries(readers, steps)
+                readers[value].append(node)
+        inputs = set(forward.inputs)
 
-        hints, makers = (
-            Hints(graph, forward),
-            {v: n for n in walk(forward.nodes) for v in n.outputs},
-        )
-        inputs, saved = set(forward.inputs), []
-        for value, param in zip(
-            forward.outputs[gradient.outputs + len(gradient.updates) :], backward.inputs
-        ):
+        def saved(value: Value, param: Value) -> Saved:
             base = _base(value, makers)
-            saved.append(
-                Saved(
-                    name=after[param],
-                    forward_name=before[value],
-                    type=hints.type_of(value).text,
-                    bytes=hints.bytes(base),
-                    memory=before[base],
-                    is_input=base in inputs,
-                    holds_tensor=value.type.holds_tensor,
-                    origin=makers[value].origin if value in makers else None,
-                    needed_by=tuple(readers[param]),
-                )
+            return Saved(
+                name=after[param],
+                forward_name=before[value],
+                type=hints.type_of(value).text,
+                bytes=hints.bytes(base),
+                memory=before[base],
+                is_input=base in inputs,
+                holds_tensor=value.type.holds_tensor,
+                origin=makers[value].origin if value in makers else None,
+                needed_by=tuple(steps[node] for node in _users(param, readers)),
             )
-        title = graph.origin.document.name if graph.origin and graph.origin.document else "graph"
-        ahead = [step for _, step in _steps(forward, before)]
-        return Report(title, ahead, list(steps.values()), saved, _constants(after, readers))
+
+        results = forward.outputs[gradient.outputs + len(gradient.updates) :]
+        return Report(
+            title=graph.origin.document.name if graph.origin and graph.origin.document else "graph",
+            forward=[step for _, step in _steps(forward, before)],
+            backward=list(steps.values()),
+            saved=list(map(saved, results, backward.inputs)),
+            constants=_constants(after, readers),
+        )
 
 
-def _constants(names: dict[Value, str], readers: dict[Value, list[Step]]) -> list[Step]:
+def _users(value: Value, readers: Readers) -> list[Node]:
+    """Why a value is saved: not to be taken off a tape, nor to be asked for its size."""
+    found: list[Node] = []
+    for node in readers[value]:
+        takes_out = node.kind in _TAKING_OUT and value.type.holds_tensor
+        inner = [n for v in node.outputs for n in _users(v, readers)] if takes_out else []
+        found += inner or [node]
+    return list(dict.fromkeys([node for node in found if not node.op.query] or found))
+
+
+def _constants(names: dict[Value, str], readers: Readers) -> list[Step]:
     """A plain constant belongs to no op. A list that is built belongs to its first reader."""
     found = []
     for value, name in names.items():
@@ -172,17 +182,9 @@ def _constants(names: dict[Value, str], readers: dict[Value, list[Step]]) -> lis
     return found
 
 
-def _read_through_queries(readers: dict[Value, list[Step]], steps: dict[Node, Step]) -> None:
-    """Backward asks for the size of what is saved anyway. That is not why it is saved."""
-    asking = {step for node, step in steps.items() if node.op.query}
-    for found in readers.values():
-        found[:] = [step for step in found if step not in asking] or found
-
-
 def _base(value: Value, makers: dict[Value, Node]) -> Value:
     while (node := makers.get(value)) and value.type.holds_tensor:
-        is_item = node.kind in ("prim::ListUnpack", "aten::__getitem__", "prim::unchecked_cast")
-        maker = makers.get(node.inputs[0]) if is_item else node
+        maker = makers.get(node.inputs[0]) if node.kind in _TAKING_OUT else node
         if not (maker and maker.op.sharing is Sharing.VIEW):
             break
         value = maker.inputs[0]

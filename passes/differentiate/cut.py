@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from irc.ir.nodes import Node, Value
 
 _UNCUT = 1 << 30  # SciPy wraps capacities at 32 bits. All finite ones together stay below this.
+# Backward holds all of a recomputed chain at once, and the flow takes a round for each length.
+_LONGEST_CHAIN = 256
 
 
 def to_recompute(
@@ -14,6 +16,7 @@ def to_recompute(
 ) -> list[Node]:
     """Which of `nodes` to run again, last first. The values that they read and do not give, and
     the rest of the `needed` ones, cost least to save. Of equal choices, it takes the least work."""
+    nodes = _in_short_chains(nodes)
     makers = {value: node for node in nodes for value in node.outputs}
     # A needed value that nothing can give again is paid for, whatever the cut.
     costs: dict[Value, float] = {}
@@ -29,6 +32,17 @@ def to_recompute(
             at_stake.update(dict.fromkeys(value for value in node.outputs if value in costs))
     saved = _minimum_cut(list(at_stake), costs, makers, needed) if at_stake else set()
     return _behind(nodes, needed, lambda value: value in costs and value not in saved)
+
+
+def _in_short_chains(nodes: Sequence[Node]) -> list[Node]:
+    length: dict[Value, int] = {}
+    short = []
+    for node in nodes:
+        longest = max([length.get(value, 0) for value in node.inputs], default=0)
+        if longest < _LONGEST_CHAIN:
+            length.update(dict.fromkeys(node.outputs, longest + 1))
+            short.append(node)
+    return short
 
 
 def _behind(
