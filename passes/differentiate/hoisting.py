@@ -18,7 +18,9 @@ from irc.passes.differentiate.reverse import MIRRORS
 
 
 class Hoister:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, results: Sequence[Value]) -> None:
+        """The `results` of backward stay in it, even those that read no gradient."""
+        self._results = set(results)
         self.joining: defaultdict[Block, list[Node]] = defaultdict(list)  # By forward block.
         self.hoisted: set[Value] = set()
         self._forward = facts.depth
@@ -48,7 +50,7 @@ class Hoister:
         )
 
     def _can_hoist(self, node: Node, certain: bool) -> bool:
-        if not (node.op.pointwise and node.op.pure):
+        if not (node.op.pointwise and node.op.pure and self._results.isdisjoint(node.outputs)):
             return False
         operands = [value for value in node.inputs if not isinstance(value, Constant)]
         if not all(value in self._forward or value in self.hoisted for value in operands):

@@ -38,7 +38,7 @@ class SparingConnector(Connector):
         loops: bool,
     ) -> None:
         """`graph` is forward. To save one of its `written` inputs is to copy it."""
-        self._hoister = Hoister(sweep.facts)
+        self._hoister = Hoister(sweep.facts, results)
         self._backward = self._hoister.remaining(prune(sweep.nodes, results), graph)
         super().__init__(sweep, self._backward, results)
         self._graph, self._loops = graph, loops
