@@ -13,7 +13,7 @@ from irc.ir import op as ops
 from irc.ir import types
 from irc.ir.builder import FOREVER
 from irc.ir.expressions import spell
-from irc.ir.nodes import TRUE, Block, Constant, Literal, Node, Value, used_in, walk
+from irc.ir.nodes import TRUE, ZERO, Block, Constant, Literal, Node, Value, used_in, walk
 from irc.ir.types import Type
 from irc.runtime.lifetimes import finished_with
 
@@ -133,11 +133,13 @@ class PythonWriter(ABC):
         # The last values of the parameters are the results.
         self.variables.update(zip(params, map(self.name, node.outputs)))
         running = Value(types.BOOL, "running")
-        is_while = trips is FOREVER and counter not in (*used_in(body.nodes), *body.outputs)
+        is_while = trips is FOREVER
+        counts = is_while and counter in (*used_in(body.nodes), *body.outputs)
         if is_while:
             params, initial = [running, *params], [starts, *initial]
             following = [continues, *following]
             header = f"while {self.name(running)}:"
+            self._assign(depth, [counter] * counts, [ZERO], node)
         else:
             count = self.name(trips) + f" if {self.name(starts)} else 0" * (starts is not TRUE)
             header = f"for {self.name(counter)} in range({count}):"
@@ -146,7 +148,9 @@ class PythonWriter(ABC):
         self.body(body, depth + 1)
         if is_while or continues is TRUE:
             self._assign(depth + 1, params, following, node)
-            if not params and not body.nodes:
+            if counts:
+                self.line(depth + 1, f"{self.name(counter)} += 1", node)
+            elif not params and not body.nodes:
                 self.line(depth + 1, "pass", node)
             return
         # The condition may be a parameter, so it is read before they change.

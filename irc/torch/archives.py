@@ -17,7 +17,8 @@ from irc.ir.nodes import Graph
 from irc.passes.prepare import as_function
 from irc.torch.arrays import as_array
 from irc.torch.capture import capture, locate, using_torchscript
-from irc.torch.exported import DTYPES, ExportedGraph
+from irc.torch.exported.arguments import DTYPES
+from irc.torch.exported.program import ExportedGraph
 from irc.torch.structures import leaves_of, mapped
 
 Weights = Callable[[], dict[str, Any]]
@@ -127,7 +128,7 @@ def _raw_tensor(archive: Any, folder: str, entry: dict[str, Any]) -> torch.Tenso
 
 def _as_arrays(values: dict[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
-        if any(getattr(leaf, "dtype", None) is torch.bfloat16 for leaf in leaves_of(value)):
+        if any(getattr(leaf, "dtype", None) is torch.bfloat16 for leaf in leaves_of([value])):
             cause = f"'{key}' is bfloat16, which NumPy cannot hold"
             raise Error(cause, hint="save the model after model.float()")
     return {

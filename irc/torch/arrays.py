@@ -9,15 +9,18 @@ import numpy as np
 import torch
 
 from irc.errors import Error
+from irc.runtime.numpy.kernels.draws import manual_seed
 from irc.torch.structures import mapped
 
 
 def on_tensors(
-    function: Callable[..., tuple[Any, ...]], saved: int, given: int
+    function: Callable[..., tuple[Any, ...]], saved: int, given: int, draws: bool
 ) -> Callable[..., Sequence[Any]]:
     """What is saved stays as arrays: the first `saved` arguments, and results past `given`."""
 
     def call(*args: Any) -> Sequence[Any]:
+        if draws:  # PyTorch's seed then decides the numbers here too.
+            manual_seed(int(torch.randint(2**62, ())))
         arrays = [mapped(as_array, value) for value in args[saved:]]
         results = function(*args[:saved], *arrays)
         owners = {id(_owner(array)) for array in arrays if type(array) is np.ndarray}

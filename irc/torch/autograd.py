@@ -16,7 +16,7 @@ from irc.ir.nodes import FALSE, Graph
 from irc.ir.op import remember
 from irc.passes.prepare import as_function
 from irc.torch.memory import overlaps, require_apart
-from irc.torch.plan import Options, Plan
+from irc.torch.plan import Options, Plan, graph_is_retained
 from irc.torch.structures import describe, leaves_of, mapped, without_sizes
 
 _set_grad_mode = torch._C._set_grad_enabled  # `torch.no_grad()` costs as much as two small ops.
@@ -89,8 +89,6 @@ class _Call:
     def run(self, grad_mode: bool) -> list[Any]:
         """Gives the leaves of the arguments, then the results."""
         plan, leaves, count = self.plan, self.leaves, self.plan.count
-        if plan.seeded:
-            leaves.append(int(torch.randint(2**62, ())))
         if plan.draws:
             self.random_state = _random_state(leaves)
         if plan.written:
@@ -106,8 +104,8 @@ class _Call:
             torch.autograd.graph.increment_version([leaves[i] for i in plan.written])
         outputs = list(results[:count])
         if plan.differentiable:
-            self.saved = results[2 * count :]
-            self._attach(outputs, results[count : 2 * count], leaves)
+            self.saved = self.leaves if plan.replays else results[plan.first_saved :]
+            self._attach(outputs, plan.flags or results[count : 2 * count], leaves)
         pool = leaves + outputs
         for position, assemble in plan.histories.items():
             # The values are there already. A leaf can only have been written under `no_grad`.
@@ -122,7 +120,8 @@ class _Call:
         self.tracked = [v for v in leaves_of(self.outputs) if _is_float(v)]
         if not self.tracked:
             return
-        self.watched = [v for v in self.leaves if isinstance(v, Tensor)] + self.tracked
+        self.pool = self.leaves + outputs
+        self.watched = [v for v in leaves_of(self.pool) if isinstance(v, Tensor)]
         self.versions = [_version(tensor) for tensor in self.watched]
         attached = iter(_apply(self, *[leaves[i] for i in self.plan.sources]))
         for i in positions:
@@ -132,19 +131,24 @@ class _Call:
     def backward(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
         plan, again = self.plan, torch.is_grad_enabled()
         if [_version(tensor) for tensor in self.watched] != self.versions:
-            self._require_unwritten([self.saved, self.leaves if again else ()])
+            kept = [self.pool[position] for position in plan.kept()]
+            self._require_unwritten([self.saved, kept, self.leaves if again else ()])
         if all(grad is None for grad in grads):
             return [None] * len(plan.sources)
         given = iter(grads)
         cotangents = mapped(lambda v: next(given) if _is_float(v) else None, self.outputs)
-        if not again:
-            found = plan.backward(*self.saved, *cotangents)
-        elif plan.draws:
+        if plan.draws and (again or plan.replays):
             with _replaying(self.random_state):
-                found = self.runner.joint(plan)([*self.leaves, *cotangents])
+                return self._gradients(cotangents, again)
+        return self._gradients(cotangents, again)
+
+    def _gradients(self, cotangents: list[Any], again: bool) -> Sequence[Tensor | None]:
+        """If they are to be differentiated `again`, they come from the joint graph."""
+        if again:
+            found: Sequence[Any] = self.runner.joint(self.plan)([*self.leaves, *cotangents])
         else:
-            found = self.runner.joint(plan)([*self.leaves, *cotangents])
-        return found or [None] * len(plan.sources)
+            found = self.plan.backward(*self.saved, *cotangents)
+        return found or [None] * len(self.plan.sources)
 
     def _require_unwritten(self, needed: Any) -> None:
         for tensor, version in zip(self.watched, self.versions):
@@ -174,13 +178,13 @@ class Derivative(torch.autograd.Function):
                 "been freed: pass retain_graph=True the first time"
             )
         found = ctx.call.backward(grads)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():  # type: ignore[attr-defined]
+        if not graph_is_retained():
             ctx.call = None
         return None, *found
 
 
 # `Function.apply` adds only support for `torch.func`, at the cost of several small ops.
-_apply = super(torch.autograd.Function, Derivative).apply  # type: ignore[misc]
+_apply: Any = super(torch.autograd.Function, Derivative).apply
 
 
 def _is_float(value: Any) -> bool:

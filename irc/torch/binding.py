@@ -28,13 +28,11 @@ class Binding(Rewriter):
     """Needs a graph without objects. Its new inputs are the leaves of the arguments, and each flag,
     string and None becomes a literal. After its outputs come the arguments at `changed`."""
 
-    def __init__(self, function: Graph, forms: Sequence[Any], seeded: bool) -> None:
+    def __init__(self, function: Graph, forms: Sequence[Any]) -> None:
         super().__init__()
         self.inputs: list[Value] = []
         self.requiring_grad: list[int] = []
         bound = [self._bind(v.type, form, v.name) for v, form in zip(function.inputs, forms)]
-        if seeded:
-            self.apply("aten::manual_seed", (self._input(types.INT, "seed"),))
         edits = any(op.writes and op.sharing is Sharing.HOLDS for op in function.ops)
         self.changed = [i for i, v in enumerate(bound) if edits and v.type.kind in ("List", "Dict")]
         self.env.update(zip(function.inputs, bound))

@@ -36,6 +36,7 @@ ENUMS: dict[str, tuple[str, dict[int, Any]]] = {
     ),
 }
 _ENUM_PARAMETER = re.compile(rf"({'|'.join(ENUMS)})\?? (\w+)")
+_SCALED = ("aten::add", "aten::add_", "aten::sub", "aten::sub_", "aten::rsub")
 _MAYBE_NONE = ("Optional", "NoneType")
 
 # Ops that Python spells otherwise than TorchScript, by name and number of operands.
@@ -122,7 +123,8 @@ def _arguments(node: Node, schema: Any, name: Namer) -> list[str]:
             keywords += [f"{parameter.name}={text}"] * (
                 not is_default and parameter.name != "layout"
             )
-        elif parameter.kwarg_only:
+        # By position, the `alpha` of `add(x, 2, 1)` would select a deprecated signature.
+        elif parameter.kwarg_only or (node.kind in _SCALED and parameter.name == "alpha"):
             keywords += [f"{parameter.name}={text}"] * (not is_default)
         else:
             positional.append(text)

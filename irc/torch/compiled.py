@@ -14,7 +14,7 @@ from irc.torch.plan import Options
 from irc.torch.scripting import Scripted
 from irc.torch.tracing import Traced
 
-_TORCHSCRIPT = (torch.jit.ScriptModule, torch.jit.ScriptFunction)  # type: ignore[attr-defined]
+_TORCHSCRIPT = (torch.jit.ScriptModule, torch.jit.ScriptFunction)
 
 
 def compile(model: Any, example_inputs: Any = None, backend: str = "torch", **options: Any) -> Any:
@@ -86,4 +86,4 @@ class CompiledModule(torch.nn.Module):
         return self.original.state_dict(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self.original._load_from_state_dict(*args, **kwargs)  # type: ignore[no-untyped-call]
+        self.original._load_from_state_dict(*args, **kwargs)

@@ -21,9 +21,13 @@ _READS = {
 }
 # These hand it one bool. Each has the condition that must hold for that to be true.
 _TESTS: dict[Any, Callable[..., Tensor]] = {
-    **dict.fromkeys((Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero), lambda t: t != 0),
-    **dict.fromkeys((Tensor.equal, torch.equal), torch.eq),
-    **dict.fromkeys((Tensor.allclose, torch.allclose), torch.isclose),
+    Tensor.__bool__: Tensor.bool,
+    Tensor.is_nonzero: Tensor.bool,
+    torch.is_nonzero: Tensor.bool,
+    Tensor.equal: torch.eq,
+    torch.equal: torch.eq,
+    Tensor.allclose: torch.isclose,
+    torch.allclose: torch.isclose,
     Tensor.__contains__: lambda tensor, item: (tensor == item).any(),
 }
 _UNTRACEABLE = (Tensor.register_hook, Tensor.backward, torch.autograd.grad, torch.autograd.backward)
@@ -37,7 +41,7 @@ class Recorder(TorchFunctionMode):
     a check that a later call would read the same."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.checks: list[tuple[Tensor, str | None]] = []  # Each with its place in the source.
         self.asks_requires_grad = False
         self._grad_mode = True
@@ -54,7 +58,7 @@ class Recorder(TorchFunctionMode):
             raise Error(cause, hint=_SCRIPT_IT, source=_caller())
         if torch.is_grad_enabled() != self._grad_mode:
             self._grad_mode = not self._grad_mode
-            graph = state.graph()
+            graph: Any = state.graph()
             flag = graph.insertConstant(self._grad_mode)
             graph.insertNode(graph.create("aten::set_grad_enabled", [flag], 0))
         if func == _DATA.__get__:  # The tracer would take the result for a constant.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable
+from enum import Enum
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -13,12 +14,14 @@ class Container(NamedTuple):
     items: tuple[Hashable, ...]
 
 
-def describe(value: Any, leaves: list[Any]) -> Hashable:
+def describe(value: Any, leaves: list[Any]) -> Any:
     """The form of an argument: all that the code for a call may rely on. What may still vary, its
     tensors, ints and floats, is added to `leaves`."""
     if isinstance(value, Tensor):
         leaves.append(value)
         return value.shape, value.dtype, value.requires_grad
+    if isinstance(value, Enum):
+        return value.name  # As in the graph.
     if isinstance(value, (int, float)) and not isinstance(value, bool):
         leaves.append(value)
         return int if isinstance(value, int) else float
@@ -45,9 +48,11 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def leaves_of(value: Any) -> Iterator[Any]:
-    if isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves_of(item)
-    else:
-        yield value
+def leaves_of(values: Iterable[Any]) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, (list, tuple, dict)):
+            found += leaves_of(value.values() if isinstance(value, dict) else value)
+        else:
+            found.append(value)
+    return found

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from irc.torch.plan import Options
 from irc.torch.recorder import Recorder, frozen_value
 
 Slot = tuple[dict[str, Any], str]  # Where a module keeps a tensor.
-_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
+_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, Enum)
 
 
 class Traced:
@@ -65,7 +66,7 @@ class Traced:
         return traces[-1], tensors
 
 
-def _fixed_part(value: Any) -> Hashable:
+def _fixed_part(value: Any) -> tuple[Any, ...]:
     """What Python code can see of an argument without the tracer noticing."""
     if isinstance(value, Tensor):
         return value.dim(), value.dtype, value.device
