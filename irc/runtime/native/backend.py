@@ -17,10 +17,11 @@ from irc.runtime.calling import MOST_SIGNATURES, Compiled, Function
 from irc.runtime.native import storage
 from irc.runtime.native.compilation import Code, compile_graph
 from irc.runtime.native.statements import Status
-from irc.runtime.native.views import DOUBLE, Role, Unsupported, View, allocate
+from irc.runtime.native.views import DOUBLE, INT, Role, Unsupported, View, allocate
 from irc.runtime.numpy.source import to_function
 
 _FIRST_GUESS, _LAST_GUESS = 64, 1 << 22  # Of the trips of a `while` loop.
+_MOST_FIXED_INTEGERS = 4
 _LAYOUT_QUERIES = ("aten::is_contiguous", "aten::is_set_to")
 
 
@@ -28,6 +29,7 @@ class NativeCompiled(Compiled):
     def __init__(self, graph: Graph, primitives_for: Callable[[Sequence[Type]], Graph]) -> None:
         super().__init__(graph, primitives_for)
         self._variant_for = lru_cache(MOST_SIGNATURES)(_Variant)
+        self._keys_like = lru_cache(MOST_SIGNATURES)(lambda loose: set[Hashable]())
         self._latest: Callable[..., Any] = lambda *args: None
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
@@ -41,12 +43,10 @@ class NativeCompiled(Compiled):
         asks_layout = graph.uses(*_LAYOUT_QUERIES)
 
         def call(*values: Any) -> tuple[Any, ...]:
-            arrays: list[Any] = []
             try:
-                key = tuple([_key(value, arrays) for value in values])
+                variant, arrays = self._choose(graph, values)
                 if asks_layout and not _lie_plainly(arrays):
                     raise Unsupported("it asks how its inputs lie in memory")
-                variant = self._variant_for(graph, key)
                 results = variant.run(_passable(arrays, graph, values))
             except Unsupported as reason:
                 results = in_numpy()(*values)  # If the arguments are at fault, this says why.
@@ -59,20 +59,38 @@ class NativeCompiled(Compiled):
 
         return call
 
+    def _choose(self, graph: Graph, values: Sequence[Any]) -> tuple[_Variant, list[Any]]:
+        """Integers are compiled in, as they often are sizes, until they have kept changing."""
+        arrays: list[Any] = []
+        key = _key(values, arrays)
+        if any(type(value) is int for value in values):
+            with_integers: list[Any] = []
+            loose = _key(values, with_integers, passed=(float, int))
+            seen = self._keys_like(loose)
+            if len(seen) < _MOST_FIXED_INTEGERS:
+                seen.add(key)
+            if key not in seen and not (variant := self._variant_for(graph, loose)).obstacle:
+                return variant, with_integers
+        return self._variant_for(graph, key), arrays
 
-def _key(value: Any, arrays: list[Any]) -> tuple[Any, Any]:
-    """What the code is made for: sizes, structure, and all plain data but floats. Also collects
-    the arrays to pass."""
+
+def _key(value: Any, arrays: list[Any], passed: tuple[type, ...] = (float,)) -> tuple[Any, Any]:
+    """What the code is made for: sizes, structure, and all plain data but the numbers that are
+    `passed` at run time. Also collects the arrays to pass."""
     if isinstance(value, np.ndarray):
         arrays.append(value)
-        return np.ndarray, (value.dtype.name, value.shape)
-    if isinstance(value, float):
+        return np.ndarray, (value.dtype.str, value.shape)
+    if (
+        isinstance(value, passed)
+        and not isinstance(value, bool)
+        and np.result_type(value) in (DOUBLE, INT)
+    ):
         arrays.append(np.array(value))
-        return float, None
+        return storage.Number, arrays[-1].dtype
     if isinstance(value, (list, tuple)):
-        return type(value), tuple([_key(item, arrays) for item in value])
+        return type(value), tuple([_key(item, arrays, passed) for item in value])
     if isinstance(value, dict):
-        return dict, tuple([(name, _key(item, arrays)) for name, item in value.items()])
+        return dict, tuple([(name, _key(item, arrays, passed)) for name, item in value.items()])
     if value is None or isinstance(value, (int, str)):
         return type(value), value
     raise Unsupported(f"an input is a {type(value).__name__}")
@@ -82,8 +100,8 @@ def _symbolic(key: Any) -> Any:
     kind, content = key
     if kind is np.ndarray:
         return allocate(np.dtype(content[0]), content[1], role=Role.INPUT)
-    if kind is float:
-        return storage.Number(allocate(DOUBLE, role=Role.INPUT))
+    if kind is storage.Number:
+        return storage.Number(allocate(content, role=Role.INPUT))
     if kind is dict:
         return {name: _symbolic(item) for name, item in content}
     return kind(map(_symbolic, content)) if kind in (list, tuple) else content
@@ -103,7 +121,10 @@ def _passable(arrays: list[Any], graph: Graph, values: Sequence[Any]) -> list[An
         raise Unsupported("it writes an input that is read-only or not contiguous")
     # An equal dtype need not be the same object, as after pickling.
     return [
-        np.require(array, requirements=["C", "A", "E"]).view(array.dtype.name) for array in arrays
+        (array if array.flags.c_contiguous and array.flags.aligned else array.copy()).view(
+            array.dtype.str
+        )
+        for array in arrays
     ]
 
 
@@ -112,26 +133,26 @@ class _Variant:
 
     code: Code
 
-    def __init__(self, graph: Graph, key: tuple[Hashable, ...]) -> None:
+    def __init__(self, graph: Graph, key: Hashable) -> None:
         self._graph, self._key = graph, key
         self._guess = _FIRST_GUESS
-        self._obstacle: str | None = None
+        self.obstacle: str | None = None
         self.is_direct = False  # Whether the code's arguments and results are the graph's own.
         self._compile()
 
     def _compile(self) -> None:
-        inputs = list(map(_symbolic, self._key))
         try:
+            inputs = _symbolic(self._key)
             with compiling():
                 self.code = compile_graph(self._graph, inputs, self._guess)
         except Unsupported as reason:
-            self._obstacle = str(reason)
+            self.obstacle = str(reason)
             return
         tensors = all(isinstance(value, View) for value in (*inputs, *self.code.results))
         self.is_direct = tensors and not self._graph.written and not self.code.called
 
     def run(self, arrays: list[Any]) -> tuple[Any, ...]:
-        while not self._obstacle:
+        while not self.obstacle:
             code = self.code
             try:
                 made = code.function(*arrays)
@@ -145,8 +166,8 @@ class _Variant:
             if made != Status.FULL:
                 raise Unsupported("a check failed at run time")
             if self._guess >= _LAST_GUESS or code.draws:
-                self._obstacle = "a list grew too long"
+                self.obstacle = "a list grew too long"
             else:
                 self._guess *= 4
                 self._compile()
-        raise Unsupported(self._obstacle)
+        raise Unsupported(self.obstacle)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +21,7 @@ from irc.runtime.native.storage import Number, leaves
 from irc.runtime.native.views import Role, Unsupported, View, allocate
 from irc.runtime.numpy.arrays import KERNELS
 
+MISUSE = (Error, ArithmeticError, LookupError, ValueError, TypeError)
 _ANCHOR = np.zeros(1, np.uint8)
 
 
@@ -79,21 +82,23 @@ def _allocate_results(node: Node, kernel: Callable[..., Any], given: list[Any]) 
             raise Unsupported(f"the operands of {node.kind} depend on the run")
         empty = kernel(*[[0] if value is sizes else value for value in given])
         return [allocate(empty.dtype, sizes)]
-    try:
-        with np.errstate(all="ignore"):
-            found = kernel(*_substituted(given, _harmless))
-    except (Error, ArithmeticError, LookupError, ValueError, TypeError) as error:
-        raise Unsupported(f"the sizes that {node.kind} gives are not known") from error
+    found = _trial(node, kernel, given)
     parts: Sequence[Any] = found if len(node.outputs) > 1 else [found]
     role = Role.TEMPORARY if node.op.sharing is Sharing.FRESH else Role.STAND_IN
     return [allocate(part.dtype, np.shape(part), role=role) for part in parts]
 
 
-def _harmless(view: View) -> Any:
-    """Values that most kernels accept: valid indices, and matrices that can be inverted."""
-    if view.dtype.kind == "f" and len(view.shape) > 1:
+def _trial(node: Node, kernel: Callable[..., Any], given: list[Any]) -> Any:
+    for integer in (0, 1):  # The one is a valid index, and the other a valid divisor or pivot.
+        with suppress(*MISUSE), np.errstate(all="ignore"):
+            return kernel(*_substituted(given, partial(_harmless, integer)))
+    raise Unsupported(f"the sizes that {node.kind} gives are not known")
+
+
+def _harmless(integer: int, view: View) -> Any:
+    if view.dtype.kind == "f" and len(view.shape) > 1:  # Matrices that can be inverted.
         return np.broadcast_to(np.eye(*view.shape[-2:], dtype=view.dtype), view.shape).copy()
-    return np.full(view.shape, view.dtype.kind == "f" or not view.shape, view.dtype)
+    return np.full(view.shape, 1 if view.dtype.kind in "fb" else integer, view.dtype)
 
 
 def array_at(address: int, view: View) -> Any:

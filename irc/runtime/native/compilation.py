@@ -92,4 +92,4 @@ def _outputs(out: Recorder, values: list[Any]) -> list[Any]:
 
 def _fills_its_buffer(view: View) -> bool:
     whole = view.size == view.buffer.size and view.is_row_major and not view.terms
-    return whole and view.buffer.role is Role.TEMPORARY and view.size > 256
+    return whole and view.buffer.is_ours and view.size > 256

@@ -34,7 +34,7 @@ class _Format(NamedTuple):
     bias: int
     exp_terms: int
     log_terms: int
-    sin_terms: int
+    wave_degree: int
 
     @property
     def rounder(self) -> float:
@@ -48,8 +48,8 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "float": _Format(np.float32, "i32", 23, 127, exp_terms=7, log_terms=4, sin_terms=6),
-    "double": _Format(np.float64, "i64", 52, 1023, exp_terms=13, log_terms=10, sin_terms=11),
+    "float": _Format(np.float32, "i32", 23, 127, exp_terms=7, log_terms=4, wave_degree=9),
+    "double": _Format(np.float64, "i64", 52, 1023, exp_terms=13, log_terms=10, wave_degree=17),
 }
 
 
@@ -158,23 +158,19 @@ def _log1p(x: Term) -> Term:
 
 
 def _wave(name: str, x: Term) -> Term:
-    """Both are a sine, of the distance from the nearest zero."""
-    format, is_cosine = _FORMATS[x.element], name == "cos"
-    if is_cosine:
-        shifted = x.fma(1 / math.pi, 0.5) + format.rounder
-        multiple = shifted - format.rounder - 0.5
-    else:
-        shifted = x.fma(1 / math.pi, format.rounder)
-        multiple = shifted - format.rounder
-    rest = x
-    for part in format.parts(_PI, 3):
+    """Both are a sine or a cosine of the distance from the nearest quarter turn."""
+    format = _FORMATS[x.element]
+    shifted = x.fma(2 / math.pi, format.rounder)
+    multiple, rest = shifted - format.rounder, x
+    for part in format.parts(_PI / 2, 3):
         rest = multiple.fma(-part, rest)
     square = rest * rest
-    terms = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, format.sin_terms + 1)]
-    sine = (rest * square).fma(_series(square, terms), rest).convert("bitcast", format.bits)
-    sign = shifted.convert("bitcast", format.bits).binary("shl", int(format.bits[1:]) - 1)
-    near = sine.binary("xor", sign).convert("bitcast", x.element)
-    result = x.function.variable(near if is_cosine else x.test("oeq", 0).choose(x, near))
+    terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(format.wave_degree + 1)]
+    sine = (rest * square).fma(_series(square, terms[3::2]), rest)
+    quarter = shifted.convert("bitcast", format.bits) + int(name == "cos")
+    size = (quarter & 1).test("ne", 0).choose(_series(square, terms[::2]), sine)
+    near = (quarter & 2).test("ne", 0).choose(-size, size)
+    result = x.function.variable(near if name == "cos" else x.test("oeq", 0).choose(x, near))
     far = x.intrinsic("fabs").test("ogt", _LARGEST_REDUCED_ANGLE)
     with x.function.when(far.across("or"), likely=False):
         result.set(far.choose(from_library(name, x), result.get()))

@@ -101,12 +101,24 @@ class PlainOps:
             return _evaluate(node, given)
         if node.outputs[0].type.kind == "str":
             return TEXT
+        if name == "__contains__" and isinstance(given[0], dict):
+            return known(self.out, given[1]) in given[0]
         if any(isinstance(value, (list, str)) for value in given):
             given = known(self.out, given)
             if leaves(given):
                 raise Unsupported(f"it has {node.kind} on tensors")
             return _evaluate(node, given)
-        return Number(self._arithmetic(node, name, list(map(operand, given))))
+        result = self._arithmetic(node, name, list(map(operand, given)))
+        return Number(result, origin=self._origin(name, *given) if result.dtype == INT else None)
+
+    def _origin(self, name: str, first: Any, second: Any = None, *_: Any) -> Any:
+        """It tells the size of a slice such as `x[i - 1 : i + 2]`."""
+        if name == "add" and isinstance(first, int):
+            first, second = second, first
+        if name not in ("add", "sub") or not isinstance(second, int):
+            return None
+        base, shift = first.parts
+        return base, shift + (second if name == "add" else -second)
 
     def _structure(self, node: Node, given: list[Any]) -> Any:
         op = node.op

@@ -44,6 +44,11 @@ class Leaf:
 class Number:
     place: Any
     likely: int | None = None  # Its value, unless it is the 0 that stands for "unset".
+    origin: tuple[View, int] | None = None  # Another integer, and a constant that was added to it.
+
+    @property
+    def parts(self) -> tuple[View, int]:
+        return self.origin or (self.place, 0)
 
 
 @attrs.frozen
@@ -116,12 +121,27 @@ def form_of(value: Any, axes: int = 0) -> Any:
 
 
 def same(first: Any, second: Any) -> bool:
-    """Equality of forms. Their text tells 1 from True, and makes NaN equal itself."""
-    return first is second or repr(first) == repr(second)
+    """Equality of forms. It tells 1 from True and 0.0 from -0.0, and makes NaN equal itself."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, Stored):
+        return first.capacity == second.capacity and same(first.item, second.item)
+    if isinstance(first, Maybe):
+        return same(first.value, second.value) and same(first.blank, second.blank)
+    if isinstance(first, dict):
+        return same(list(first.items()), list(second.items()))
+    if isinstance(first, (list, tuple)):
+        return len(first) == len(second) and all(map(same, first, second))
+    return bool(first.hex() == second.hex() if isinstance(first, float) else first == second)
 
 
-def _is_placeholder(form: Any) -> bool:
-    return isinstance(form, Leaf) and form.shape == (0,) or form == [] or form == ""
+def _stands_for(form: Any, other: Any) -> bool:
+    """Whether it is what an arm yields in place of a value that only the other arm has."""
+    if isinstance(other, list):
+        return bool(form == []) and all(type(item) is int for item in other)
+    if isinstance(other, Leaf):
+        return isinstance(form, Leaf) and form.shape == (0,)
+    return isinstance(other, str) and form in ("", "cpu")
 
 
 def join(first: Any, second: Any) -> Any:
@@ -132,22 +152,20 @@ def join(first: Any, second: Any) -> Any:
         return first
     pairs = ((first, second), (second, first))
     for one, other in pairs:
-        if isinstance(one, Maybe):
-            if isinstance(other, Maybe) and same(one.blank, other.blank):
-                other = other.value
-            inner = one.value if same(other, one.blank) else None
-            if inner is None and other is not None:
-                inner = join(one.value, other)
-            if inner is not None:
-                return Maybe(one.present, inner, one.blank)
+        if one is None or (isinstance(one, Maybe) and one.blank is None):
+            return Maybe(Leaf(BOOL), join(_without(one, None), _without(other, None)), None)
     for one, other in pairs:
-        if one is None:
-            return Maybe(Leaf(BOOL), other, None)
-    for one, other in pairs:
-        is_sizes = isinstance(other, list) and all(type(item) is int for item in other)
-        if _is_placeholder(one) and (is_sizes or isinstance(other, (Leaf, str))):
-            return Maybe(Leaf(BOOL), other, one)
+        blank = one.blank if isinstance(one, Maybe) else one
+        if isinstance(one, Maybe) or _stands_for(one, other):
+            inner = join(_without(one, blank), _without(other, blank))
+            return inner if isinstance(inner, Stored) else Maybe(Leaf(BOOL), inner, blank)
     return _join_alike(first, second)
+
+
+def _without(form: Any, blank: Any) -> Any:
+    if isinstance(form, Maybe) and same(form.blank, blank):
+        return form.value
+    return NEVER if same(form, blank) else form
 
 
 def _join_alike(first: Any, second: Any) -> Any:
@@ -177,17 +195,18 @@ def as_stored(form: Any) -> Stored:
     return Stored(Leaf(INT), reduce(join, form, NEVER), len(form))
 
 
-def make_slot(form: Any, outer: Sizes = ()) -> Any:
+def make_slot(form: Any, outer: Sizes = (), role: Role = Role.TEMPORARY) -> Any:
     if isinstance(form, Stored):
-        item = make_slot(form.item, (*outer, form.capacity))
-        return Stored(make_slot(form.length, outer), item, form.capacity)
+        item = make_slot(form.item, (*outer, form.capacity), Role.LASTING)
+        return Stored(make_slot(form.length, outer, role), item, form.capacity)
     if isinstance(form, Maybe):
-        return Maybe(make_slot(form.present, outer), make_slot(form.value, outer), form.blank)
+        return Maybe(
+            make_slot(form.present, outer, role), make_slot(form.value, outer, role), form.blank
+        )
     if isinstance(form, dict):
-        return {key: make_slot(item, outer) for key, item in form.items()}
+        return {key: make_slot(item, outer, role) for key, item in form.items()}
     if isinstance(form, (list, tuple)):
-        return type(form)([make_slot(item, outer) for item in form])
-    role = Role.LASTING if outer else Role.TEMPORARY
+        return type(form)([make_slot(item, outer, role) for item in form])
     return map_leaves(lambda leaf: allocate(leaf.dtype, outer + leaf.shape, role=role), form)
 
 
@@ -223,6 +242,10 @@ def store(out: Recorder, slot: Any, value: Any) -> None:
 
 
 def _store_list(out: Recorder, slot: Stored, value: Any) -> None:
+    if isinstance(value, Maybe):  # Or else empty.
+        store(out, slot, value.value)
+        out.copy(slot.length, out.map("where", [value.present, slot.length, 0], INT))
+        return
     if isinstance(value, list):
         for index, item in enumerate(value):
             store(out, item_at(slot, index), item)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+import attrs
 import numpy as np
 
 from irc.ir.nodes import Node
@@ -38,6 +39,9 @@ def apply_tensor_op(out: Recorder, node: Node, given: list[Any], called: set[str
         self, dim, index = given
         dim = range(len(self.shape))[known(out, dim)]
         return self.selected(dim, out.index(index.place, self.shape[dim]))
+    if name == "slice" and all(isinstance(bound, Number) for bound in given[2:4]):
+        if given[2].parts[0] == given[3].parts[0]:
+            return _window(out, *given)
     if name in _RESTRIDES:
         self, *options = known(out, given)
         return restride(self, lambda array: kernel_of(node)(array, *options))
@@ -143,6 +147,18 @@ def _reshape(out: Recorder, self: View, shape: Any) -> View:
         return restride(self, lambda array: array.reshape(sizes, copy=False))
     except ValueError:
         return restride(_stand_in(out, self), lambda array: array.reshape(sizes, copy=False))
+
+
+def _window(out: Recorder, self: View, dim: Any, start: Number, end: Number, step: Any) -> View:
+    """A slice of a fixed size at a place that varies. NumPy deals with one that is cut short."""
+    dim, span = range(len(self.shape))[known(out, dim)], end.parts[1] - start.parts[1]
+    if not 0 < span <= self.shape[dim] or known(out, step) != 1:
+        raise Unsupported("a size depends on the data or on a loop's counter")
+    out.require(out.map("ge", [start.place, 0]))
+    first = out.index(start.place, self.shape[dim] - span + 1)
+    return attrs.evolve(
+        self.narrowed(dim, 0, span), terms=(*self.terms, (first, self.strides[dim]))
+    )
 
 
 def _flip(out: Recorder, self: View, dims: Any) -> View:

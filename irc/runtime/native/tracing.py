@@ -5,24 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from irc.errors import Error
 from irc.ir import op as ops
 from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value, walk
 from irc.runtime.native import storage
+from irc.runtime.native.callbacks import MISUSE
 from irc.runtime.native.lists import Lessons, Lists
 from irc.runtime.native.plain import PlainOps, Retrace
 from irc.runtime.native.recording import Recorder
 from irc.runtime.native.statements import Branch, Fail, Repeat
 from irc.runtime.native.storage import NEVER, Number, Stored, Tape, form_of, leaves, operand, store
 from irc.runtime.native.tensors import apply_tensor_op
-from irc.runtime.native.views import BOOL, INT, Unsupported, View, allocate
+from irc.runtime.native.views import BOOL, INT, Role, Unsupported, View, allocate
 
 _MOST_TRACINGS = 300
 _UNBOUNDED = 1 << 30  # A `while` loop is given more trips than this.
 _PLAIN_TRIPS = 64  # Loops without tensors unroll up to here, so that sizes stay known.
 _LAYER_TRIPS = 256  # And so do loops over lists of tensors, which may differ in size.
 _MOST_UNROLLED_STATEMENTS = 6000
-_MISUSE = (Error, ArithmeticError, LookupError, ValueError, TypeError)
 
 
 class _Raised(Exception):
@@ -117,7 +116,7 @@ class _Tracer:
                 result = apply_tensor_op(
                     self.out, node, list(map(self.plain.opened, given)), self.called
                 )
-        except _MISUSE:
+        except MISUSE:
             raise _Raised from None
         if op.returns_written:
             return [given[position] for position in op.writes]
@@ -216,7 +215,7 @@ class _Tracer:
         loop = Repeat(allocate(INT), operand(trips), flag, [])
         sites = [(param, self.path) for param in body.inputs[1:]]
         slots = [
-            storage.make_slot(self.lessons.widen(*pair))
+            storage.make_slot(self.lessons.widen(*pair), role=Role.LASTING)
             for pair in zip(sites, map(form_of, initial))
         ]
         for slot, value in zip(slots, initial):

@@ -21,7 +21,7 @@ class Unsupported(Exception):
 
 class Role(Enum):
     TEMPORARY = auto()
-    LASTING = auto()  # Holds a list's items, so it outlives the trip of a loop that writes it.
+    LASTING = auto()  # A carry or a list's items, which outlive the trip of a loop.
     STAND_IN = auto()  # A copy where NumPy might have made a view, so nothing may write it.
     INPUT = auto()
     OUTPUT = auto()

@@ -1,0 +1,396 @@
+"""The native back end, beside eager PyTorch and NumPy."""
+
+import math
+import pickle
+import random
+from concurrent.futures import ThreadPoolExecutor
+from typing import List, Optional  # noqa: UP035  TorchScript reads these annotations.
+
+import numpy as np
+import pytest
+import scipy.special
+import torch
+import torch.nn.functional as F
+from click.testing import CliRunner
+from fuzz import judge
+from support.engines import assert_same, leaves, tree_map
+from support.generator import Generator
+from support.programs import flattened, graph_of
+from torch import Tensor
+
+import irc
+from irc.cli import main
+from irc.runtime.calling import MOST_SIGNATURES
+from irc.runtime.native import backend
+
+
+def native(program):
+    return irc.compile(graph_of(program)[0], "native")
+
+
+def run(function, *args):
+    results = function(*tree_map(lambda t: t.detach().numpy(), args))
+    return list(tree_map(torch.from_numpy, results))
+
+
+def check(program, *calls, fallbacks=(), trace=False):
+    """Compares the results and the gradients of float tensors with eager's, and what fell back."""
+    graph, names, _ = graph_of(program, calls[0] if trace else None)
+    floats = [i for i, v in enumerate(calls[0]) if torch.is_tensor(v) and v.is_floating_point()]
+    joint = irc.compile(irc.differentiate(graph, [names[i] for i in floats]).joint, "native")
+    for args in calls:
+        sources = [args[i].requires_grad_() for i in floats]
+        outputs = flattened(program(*args))
+        seeds = tree_map(torch.randn_like, outputs)
+        grads = torch.autograd.grad(leaves(outputs), sources, leaves(seeds), materialize_grads=True)
+        assert_same(run(joint, *args, *seeds), [*outputs, *grads])
+    assert joint.fallbacks == set(fallbacks)
+
+
+def D(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+# Elementary functions
+
+
+def unary(name):
+    return irc.compile(
+        irc.parse(f"graph(%x : Tensor):\n  %y : Tensor = aten::{name}(%x)\n  return (%y)"), "native"
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", "exp expm1 log log1p tanh erf sin cos".split())
+def test_functions_are_accurate_over_the_whole_range(name, dtype):
+    rng = np.random.default_rng(0)
+    x = np.concatenate(
+        [
+            np.frombuffer(rng.bytes(400_000), dtype),  # Every exponent, and NaN.
+            *(rng.uniform(-top, top, 30_000).astype(dtype) for top in (1, 5, 110, 750, 1e5)),
+            (np.arange(-20_000, 20_000) * math.pi / 2).astype(dtype),
+            np.array([0, -0.0, 1, -1, np.inf, -np.inf, np.finfo(dtype).smallest_subnormal], dtype),
+        ]
+    )
+    with np.errstate(all="ignore"):
+        wide = x.astype(np.float64 if name == "erf" else np.longdouble)
+        want = (getattr(np, name, None) or scipy.special.erf)(wide).astype(dtype)
+    (got,) = unary(name)(x)
+    special = ~np.isfinite(want) | (x == 0)
+    np.testing.assert_array_equal(got[special], want[special])
+    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(want[x == 0]))
+    np.testing.assert_array_max_ulp(got[~special], want[~special], 4)
+
+
+def test_long_sums_stay_accurate():
+    def sums(x):
+        return x.sum(), x.sum(0), x.reshape(2, -1).sum(1)
+
+    x = np.full((2_000_000, 3), 0.1, np.float32)
+    for got, count in zip(*native(sums)(x), (6e6, 2e6, 3e6)):
+        np.testing.assert_allclose(got, count * float(x[0, 0]), rtol=2e-7)
+
+
+def test_nan_and_infinity_pass_through_extremes():
+    def extremes(x):
+        return x.amax(1), x.amin(0), x.argmax(1), x.relu(), x * 0
+
+    x = torch.randn(5, 37)
+    x[0, 3] = x[1, 36] = math.nan
+    x[2, 20], x[3] = math.inf, -math.inf
+    assert_same(run(native(extremes), x), [extremes(x)], 0)
+
+
+# Products
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((7, 5), (5, 3)),
+        ((130, 256), (256, 200)),  # Packed, in threads, and with edges on all sides.
+        ((33, 2053), (2053, 70)),  # A sum in blocks, whose length is prime.
+        ((2, 1, 9, 17), (3, 17, 21)),
+        ((40,), (3, 40, 50)),
+        ((300, 70), (70,)),
+        ((4, 0), (0, 5)),
+    ],
+)
+def test_matmul(left, right):
+    def product(a, b):
+        return a @ b
+
+    check(product, (torch.randn(left), torch.randn(right)), (D(*left), D(*right)))
+
+
+@pytest.mark.parametrize(
+    ("function", "image", "filters", "options"),
+    [
+        (F.conv2d, (3, 20, 17, 19), (24, 20, 3, 3), {"padding": 1}),
+        (
+            F.conv2d,
+            (2, 6, 11, 9),
+            (4, 3, 3, 2),
+            {"stride": (2, 3), "dilation": (2, 1), "groups": 2},
+        ),
+        (F.conv2d, (2, 18, 8, 8), (18, 1, 3, 3), {"padding": 3, "groups": 18}),
+        (
+            F.conv_transpose1d,
+            (2, 4, 9),
+            (4, 3, 4),
+            {"stride": 3, "padding": 5, "output_padding": 2},
+        ),
+        (F.conv3d, (1, 2, 5, 4, 6), (17, 2, 2, 1, 3), {"stride": 2}),
+    ],
+)
+def test_convolution(function, image, filters, options):
+    def layer(x, weight, bias):
+        return function(x, weight, bias, **options)
+
+    bias = D(filters[function is F.conv_transpose1d])
+    check(layer, (D(*image), D(*filters), bias), trace=True)
+
+
+# Fusion
+
+_STEPS = [
+    "{x} * {y}.mean()",
+    "{x}.tanh()",
+    "{x} - {x}.mean({dim}, keepdim=True)",
+    "{x} * {x}.amax({dim}, keepdim=True)",
+    "{x}.softmax({dim})",
+    "{x}.transpose({dim}, -1)",
+    "{x}.flip({dim}) + {x}",
+    "{x}.roll(1, {dim}) * {x}",
+    "{x}.permute(2, 0, 1).reshape({x}.size()) + {x}",
+    "{x} + {y}.flatten()[:1]",
+    "{x} * {y} if {x}.size() == {y}.size() else {x}.relu()",
+    "{x}[:, 1:] - {x}[:, :-1] if {x}.size(1) > 1 else -{x}",
+    "{x}[..., ::2].sin()",
+    "torch.cat([{x}, {x}.cos()], {dim})",
+    "{x}.sum({dim}, keepdim=True) * {x}.mean({dim} - 1, keepdim=True)",
+    "{x}[:, torch.arange({x}.size(1)) * 3 // 4]",
+    "{x} + {x} @ {x}.mean(0).t() @ {x}.mean(0) / {x}[0].numel()",
+    "{x}.slice_scatter({x}.narrow({dim}, 0, 1) * 2, {dim}, -1)",
+    "torch.where({x} > 0.2, {x}, {x}[:1] * 0.5)",
+]
+
+
+def random_tensor_program(seed):
+    """Views, reductions and writes on sizes large enough for vectors, their edges and threads."""
+    rng = random.Random(seed)
+    lines = ["def program(v0, v1):"]
+    for count in range(2, 12):
+        x, y = f"v{rng.randrange(max(count - 3, 0), count)}", f"v{rng.randrange(count)}"
+        lines.append(f"    v{count} = " + rng.choice(_STEPS).format(x=x, y=y, dim=rng.randrange(3)))
+    namespace = {"torch": torch, "__name__": __name__}
+    exec("\n".join([*lines, f"    return v11, v10.sum(1), v{rng.randrange(2, 10)} * 2"]), namespace)
+    shape = [rng.choice([1, 2, 3, 16, 17, 32, 48, 64, 75]) for _ in range(3)]
+    return namespace["program"], (D(*shape), D(*shape))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_tensor_programs(seed):
+    check(*random_tensor_program(seed), trace=True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs(seed):
+    verdict, message = judge(Generator(seed).source(), seed, ["native"])
+    assert verdict in ("passed", "invalid"), message
+
+
+# Control flow
+
+
+def recurrent(xs, weight, bias):
+    state, outputs = torch.zeros_like(xs[0]), []
+    for t in range(xs.size(0)):
+        state = torch.tanh(xs[t] @ weight + state @ weight.t() + bias)
+        if bool(state.sum() > 0):
+            state = state * 0.5
+        outputs.append(state)
+    return torch.stack(outputs)
+
+
+def test_a_loop_with_tapes_serves_new_sizes():
+    sizes = ((30, 2, 20), (1, 3, 5), (7, 1, 33))
+    check(recurrent, *((D(t, b, n), D(n, n) / n, D(n)) for t, b, n in sizes))
+
+
+def test_tapes_grow_with_a_while_loop():
+    def decay(x, floor: float):
+        while bool(x.abs().max() > floor):
+            x = x.sin() * 0.99
+        return x * 1
+
+    check(decay, *((D(5), floor) for floor in (10.0, 0.1, 1e-4, 0.5)))
+
+
+def test_carries_change_places():
+    def fibonacci(a, b):
+        for _ in range(20):
+            a, b = b.flip(0), a.sin() + b
+        return a, b
+
+    check(fibonacci, (D(40), D(40)))
+
+
+def test_an_absent_gradient_is_not_zero():
+    def guarded(x, y):
+        last: Optional[Tensor] = None  # noqa: UP045
+        for t in range(x.size(0)):
+            root = y.sqrt()
+            if bool(x[t] > 5):
+                last = root
+        return x * 2 if last is None else x * last.sum()
+
+    check(guarded, (torch.zeros(4), torch.zeros(3)), (torch.full((4,), 9.0), torch.ones(3)))
+
+
+def test_writes_and_windows_in_a_long_loop():
+    def smooth(x):
+        result = torch.zeros_like(x)
+        for t in range(1, x.size(0) - 1):
+            result[t] = x[t - 1 : t + 2].prod(0) + result[t - 1] * 0.5
+        return result
+
+    check(smooth, (D(600, 3),), fallbacks=["aten::cumprod"])
+
+
+def test_sizes_that_change_in_a_short_loop():
+    def pyramid(x):
+        for _ in range(4):
+            x = x[::2] * x[1::2]
+        return x
+
+    check(pyramid, (D(64),))
+
+
+def test_containers_in_and_out():
+    def layers(xs: List[Tensor], scale: Optional[Tensor], count: int):  # noqa: UP006, UP045
+        results = [x.sum(0) for x in xs]
+        for i in range(count):
+            results[i % 2] = results[i % 2] * (2.0 if scale is None else float(scale))
+        return results, {"count": count * xs[0].size(0)}, float(results[0].sum())
+
+    function = native(layers)
+    for args in (([D(2, 3), D(4, 3)], None, 100), ([D(2), D(3, 5), D(1)], D(), 3)):
+        assert_same(run(function, *args), [layers(*args)])
+    assert not function.fallbacks
+
+
+# Fallbacks and errors
+
+
+def test_an_op_without_native_code_calls_numpy():
+    def solved(a, b):
+        for _ in range(3):
+            b = torch.linalg.solve(a, b.sin())
+        return b
+
+    a = D(4, 4) + 4 * torch.eye(4)
+    check(solved, (a, D(4, 2)), fallbacks=["aten::linalg_solve_ex"])
+
+
+def test_sizes_from_the_data_run_in_numpy():
+    def positives(x):
+        return x[x > 0] * 2
+
+    function, x = native(positives), torch.randn(9)
+    assert_same(run(function, x), [positives(x)])
+    assert [text.startswith("the whole graph") for text in function.fallbacks] == [True]
+
+
+def test_run_reports_fallbacks():
+    text = "graph(%x : Tensor):\n  %y : Tensor = aten::lgamma(%x)\n  return (%y)"
+    done = CliRunner().invoke(main, ["run", "-", "--backend", "native", "--set", "x=[3.0]"], text)
+    assert done.stderr == "note: NumPy ran aten::lgamma\n"
+    assert "0.693" in done.stdout
+
+
+def lookups(table, rows, column):
+    return table[rows].sum() + table[0, int(column)] + 7 // column
+
+
+@pytest.mark.parametrize(
+    ("rows", "column", "cause"),
+    [([0, 5], 1, "index 5"), ([-6, 0], 1, "index -6"), ([0, 1], 3, "index 3"), ([0, 1], 0, "zero")],
+)
+def test_a_bad_index_is_a_located_error(rows, column, cause):
+    function, table = native(lookups), np.ones((5, 3))
+    assert function(table, np.array([4, -5]), np.array(-1)) == (0,)
+    with pytest.raises(irc.Error, match=cause) as caught:
+        function(table, np.array(rows), np.array(column))
+    assert caught.value.line
+
+
+def test_bad_sizes_are_an_error():
+    with pytest.raises(irc.Error, match="matmul"):
+        native(recurrent)(np.ones((3, 2, 4)), np.ones((5, 5)), np.ones(5))
+
+
+def test_a_failed_call_writes_nothing():
+    def update(x, rows):
+        x.add_(1)
+        return x[rows]
+
+    function, x = native(update), np.zeros(3)
+    with pytest.raises(irc.Error):
+        function(x, np.array([3]))
+    assert x.tolist() == [0, 0, 0]
+    assert function(x, np.array([2])) == ([1],)
+    assert x.tolist() == [1, 1, 1]
+    assert not function.fallbacks
+
+
+# Calling
+
+
+def centered(x):
+    return (x - x.mean(0)).exp()
+
+
+def expected(x):
+    return np.exp(x - x.mean(0))
+
+
+def test_arguments_of_any_layout():
+    function, x = native(centered), np.random.default_rng(0).normal(size=(6, 6))
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), offset=1).reshape(6, 6)
+    for given in (x, x.T, x[::-1], x.astype("f4"), x[:4], pickle.loads(pickle.dumps(x)), unaligned):
+        np.testing.assert_allclose(function(given)[0], expected(given), rtol=1e-5)
+    assert not function.fallbacks
+
+
+def test_results_belong_to_the_caller_in_concurrent_calls():
+    function = native(centered)
+    inputs = list(np.random.default_rng(0).normal(size=(60, 400, 100)))
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(function, inputs))
+    for x, (result,) in zip(inputs, results):
+        np.testing.assert_allclose(result, expected(x))
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    made, compile_graph = [], backend.compile_graph
+    monkeypatch.setattr(backend, "compile_graph", lambda *a: made.append(1) or compile_graph(*a))
+    return made
+
+
+def test_the_cache_is_bounded(compilations):
+    function = unary("neg")
+    for size in (0, 1, 0, *range(2, MOST_SIGNATURES + 2), 0):
+        assert function(np.ones(size))[0].tolist() == [-1] * size
+    assert len(compilations) == MOST_SIGNATURES + 3
+
+
+def test_changing_numbers_do_not_compile_again(compilations):
+    def scaled(x, step: int, rate: float):
+        return x * rate / (step + 1)
+
+    function = native(scaled)
+    for step in range(40):
+        assert function(np.ones(1), step, step / 2) == (step / 2 / (step + 1),)
+    assert len(compilations) == 5
