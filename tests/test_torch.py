@@ -103,6 +103,20 @@ def test_requires_grad_and_absent_gradients_follow_the_path(backend):
     agrees(branching, calls, backend=backend)
 
 
+def trajectory(x, w, steps: int):
+    states = [x]
+    for step in range(steps):
+        x = x.detach() if step == 1 else x * w
+        states.append(x)
+    return states, states[1:] + list(w.exp().unbind())
+
+
+@every_backend
+def test_each_item_of_a_list_requires_grad_as_in_eager(backend):
+    x, w = leaf(2).detach(), leaf(2)
+    agrees(trajectory, [(x, w, 0), (x, w, 3)], backend=backend)
+
+
 def root_and_double(x):
     return x.sqrt(), x * 2
 

@@ -113,10 +113,10 @@ class _Call:
                 leaves[position].copy_(assemble(pool))
         return pool
 
-    def _attach(self, outputs: list[Any], flags: Sequence[bool], leaves: list[Any]) -> None:
+    def _attach(self, outputs: list[Any], flags: Sequence[Any], leaves: list[Any]) -> None:
         """Put a tensor with a history in place of each output that requires grad."""
         positions = self.plan.differentiable
-        self.outputs = [outputs[i] if flags[i] else None for i in positions]
+        self.outputs = [_flagged(outputs[i], flags[i]) for i in positions]
         self.tracked = [v for v in leaves_of(self.outputs) if _is_float(v)]
         if not self.tracked:
             return
@@ -124,9 +124,15 @@ class _Call:
         self.watched = [v for v in leaves_of(self.pool) if isinstance(v, Tensor)]
         self.versions = [_version(tensor) for tensor in self.watched]
         attached = iter(_apply(self, *[leaves[i] for i in self.plan.sources]))
+
+        def replace(value: Any) -> Any:
+            return next(attached) if _is_float(value) else value
+
         for i in positions:
-            if flags[i]:
-                outputs[i] = mapped(lambda v: next(attached) if _is_float(v) else v, outputs[i])
+            if isinstance(flags[i], list):
+                outputs[i] = [replace(v) if flag else v for v, flag in zip(outputs[i], flags[i])]
+            elif flags[i]:
+                outputs[i] = mapped(replace, outputs[i])
 
     def backward(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
         plan, again = self.plan, torch.is_grad_enabled()
@@ -185,6 +191,13 @@ class Derivative(torch.autograd.Function):
 
 # `Function.apply` adds only support for `torch.func`, at the cost of several small ops.
 _apply: Any = super(torch.autograd.Function, Derivative).apply
+
+
+def _flagged(output: Any, flag: bool | list[bool]) -> Any:
+    """The output, with None for what does not require grad."""
+    if isinstance(flag, list):
+        return [item if wanted else None for item, wanted in zip(output, flag)]
+    return output if flag else None
 
 
 def _is_float(value: Any) -> bool:

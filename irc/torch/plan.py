@@ -14,7 +14,7 @@ from irc.errors import Error, choose, raise_first
 from irc.ir import types
 from irc.ir.deadcode import prune, without_dead_code
 from irc.ir.dtypes import DType
-from irc.ir.emitter import UNKNOWN, constant
+from irc.ir.emitter import constant
 from irc.ir.limits import compiling
 from irc.ir.nodes import Graph, Node, Value
 from irc.ir.rewrite import Rewriter
@@ -89,7 +89,7 @@ class Plan:
         self.count = len(unpacking.leaves)
         flagged = with_flags(primal.replace(outputs=unpacking.leaves), sources)
         flags = [constant(flag) for flag in flagged.outputs[self.count :]]
-        self.flags = None if UNKNOWN in flags else flags
+        self.flags = flags if all(isinstance(flag, bool) for flag in flags) else None
         return (
             flagged
             if self.flags is None
