@@ -32,9 +32,9 @@ def kernel_of(node: Node) -> Callable[..., Any]:
     return kernel
 
 
-def _substituted(value: Any, array_of: Callable[[View], Any]) -> Any:
+def substituted(value: Any, array_of: Callable[[View], Any]) -> Any:
     if isinstance(value, list):
-        return [_substituted(item, array_of) for item in value]
+        return [substituted(item, array_of) for item in value]
     if isinstance(value, Number):
         return array_of(value.place).item()
     return array_of(value) if isinstance(value, View) else value
@@ -42,7 +42,7 @@ def _substituted(value: Any, array_of: Callable[[View], Any]) -> Any:
 
 def stand_ins(values: list[Any]) -> Any:
     """Arrays and numbers of the right sizes and types, which take no memory."""
-    return _substituted(values, lambda view: np.broadcast_to(np.ones((), view.dtype), view.shape))
+    return substituted(values, lambda view: np.broadcast_to(np.ones((), view.dtype), view.shape))
 
 
 def restride(view: View, change: Callable[[Any], Any]) -> View:
@@ -64,7 +64,7 @@ def call_numpy(out: Recorder, node: Node, given: list[Any]) -> Any:
     results = [] if written else _allocate_results(node, kernel, given)
 
     def function(*arrays: Any) -> None:
-        found = kernel(*_substituted(given, dict(zip(sources, arrays)).__getitem__))
+        found = kernel(*substituted(given, dict(zip(sources, arrays)).__getitem__))
         targets = arrays[len(sources) + len(written) :]
         for target, result in zip(targets, found if len(targets) > 1 else [found]):
             if (target.shape, target.dtype) != (np.shape(result), result.dtype):
@@ -91,7 +91,7 @@ def _allocate_results(node: Node, kernel: Callable[..., Any], given: list[Any]) 
 def _trial(node: Node, kernel: Callable[..., Any], given: list[Any]) -> Any:
     for integer in (0, 1):  # The one is a valid index, and the other a valid divisor or pivot.
         with suppress(*MISUSE), np.errstate(all="ignore"):
-            return kernel(*_substituted(given, partial(_harmless, integer)))
+            return kernel(*substituted(given, partial(_harmless, integer)))
     raise Unsupported(f"the sizes that {node.kind} gives are not known")
 
 

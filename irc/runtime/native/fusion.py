@@ -106,6 +106,7 @@ class _Group:
     members: Block = attrs.Factory(list)
     accesses: dict[Buffer, dict[tuple[View, bool], None]] = attrs.Factory(lambda: defaultdict(dict))
     volumes: set[int] = attrs.Factory(set)
+    checks: bool = False  # Then it cannot be shared among threads.
 
 
 class _Level:
@@ -151,7 +152,9 @@ class _Level:
         movable = isinstance(statement, (Assign, Tiles, Transposition, Fail)) and not (
             final and not self.depth
         )
-        group = self._join(shape, accesses, after) if shape and movable else None
+        group = (
+            self._join(shape, accesses, after, statement.has_effect) if shape and movable else None
+        )
         if group is None:
             group = _Group(shape[0] if shape else None)
             early = movable and isinstance(statement, Assign) and math.prod(shape) < _SMALL
@@ -159,6 +162,7 @@ class _Level:
         if not movable:
             self.barrier = group
         group.members.append(statement)
+        group.checks |= statement.has_effect
         group.volumes.add(math.prod(shape))
         for view, written in accesses:
             group.accesses[view.buffer][view, written] = None
@@ -168,7 +172,7 @@ class _Level:
                 self.readers[view.buffer].add(group)
 
     def _join(
-        self, shape: tuple[int, ...], accesses: list[tuple[View, bool]], after: int
+        self, shape: tuple[int, ...], accesses: list[tuple[View, bool]], after: int, checks: bool
     ) -> _Group | None:
         later = self.groups[max(after, 0) :]
         volume = math.prod(shape)
@@ -179,6 +183,8 @@ class _Level:
             extent, longer = sorted((group.extent, shape[0]))
             rest = (volume if extent < shape[0] else min(group.volumes)) // extent
             fits = longer % extent == 0 and (extent == longer or rest >= _SHORTEST_REST)
+            if checks != group.checks and not self.depth and {volume} != group.volumes:
+                fits &= max(volume, *group.volumes) < _SMALL
             related = self._relation(group, accesses, extent) if fits else None
             if related or (related is False and extent == longer and volume in group.volumes):
                 group.extent = extent

@@ -9,11 +9,22 @@ import attrs
 import numpy as np
 
 from irc.runtime.native.recording import Recorder
-from irc.runtime.native.views import INT, Unsupported, View
+from irc.runtime.native.views import INT, Unsupported, View, constant
 
 
 def _are_positions(indices: list[View | None]) -> bool:
     return all(index is None or index.dtype.kind == "i" for index in indices) and any(indices)
+
+
+def _offsets(out: Recorder, index: View, size: int, stride: int) -> View:
+    if not index.is_known:
+        return out.map("mul", [out.map("index", [index, size], INT), stride])
+    positions = index.compact().values().astype(INT)
+    if np.any((positions < -size) | (positions >= size)):
+        raise IndexError("an index is out of range")
+    return constant(np.where(positions < 0, positions + size, positions) * stride).broadcast(
+        index.shape
+    )
 
 
 def _indexed(out: Recorder, self: View, indices: list[View | None]) -> View:
@@ -21,8 +32,7 @@ def _indexed(out: Recorder, self: View, indices: list[View | None]) -> View:
     given = {axis: index for axis, index in enumerate(indices) if index}
     shared = np.broadcast_shapes(*(index.shape for index in given.values()))
     parts = [
-        out.map("mul", [out.map("index", [index, self.shape[axis]], INT), self.strides[axis]])
-        for axis, index in given.items()
+        _offsets(out, index, self.shape[axis], self.strides[axis]) for axis, index in given.items()
     ]
     offsets = reduce(lambda first, second: out.map("add", [first, second]), parts)
     rest: list[int | None] = [axis for axis in range(len(self.shape)) if axis not in given]

@@ -17,7 +17,6 @@ from irc.runtime.native.views import (
     INT,
     Buffer,
     Dtype,
-    Role,
     Sizes,
     Unsupported,
     View,
@@ -49,11 +48,6 @@ class Recorder:
         finally:
             self.block = outer
 
-    def constant(self, array: Any) -> View:
-        source = allocate(array.dtype, array.shape, role=Role.CONSTANT)
-        source.buffer.data = np.array(array, order="C")
-        return self.map("copy", [source])  # The program may write its own tensor.
-
     def copy(self, target: View, source: Any, combine: str | None = None) -> None:
         if isinstance(source, View):
             source = source.broadcast(target.shape)
@@ -83,7 +77,7 @@ class Recorder:
         if result.size:
             given = [
                 self._spread(v, shape, order) if isinstance(v, View) else _typed(v, dtype)
-                for v in operands
+                for v in map(_immediate, operands)
             ]
             self.emit(Assign(result, operation, tuple(given), dtype))
         return result
@@ -127,6 +121,11 @@ class Recorder:
         result = allocate(dtype)
         self.emit(copying(result, value if isinstance(value, View) else _typed(value, dtype)))
         return result
+
+
+def _immediate(operand: Any) -> Any:
+    uniform = isinstance(operand, View) and operand.is_known and operand.distinct == 1
+    return operand.values().flat[0] if uniform else operand
 
 
 def _typed(number: Any, dtype: Dtype) -> Any:

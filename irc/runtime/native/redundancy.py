@@ -12,6 +12,7 @@ from irc.runtime.native.statements import Assign, Block, Statement, walk, writes
 from irc.runtime.native.views import Buffer, Role, View
 
 _CHEAP = frozenset({"add", "sub", "mul", "neg", "maximum", "minimum", *COMPARISONS})
+_GIVEN = (Role.INPUT, Role.CONSTANT)
 _LARGE = 1 << 16
 _LONGEST_CHAIN = 4
 
@@ -127,7 +128,7 @@ def recompute_cheap(program: Block) -> Block:
         ):
             large = {view.buffer for view in sources if view.distinct * 8 > buffer.size}
             steady = all(
-                writes[v.buffer] == (v.buffer.role is not Role.INPUT) for v in statement.reads()
+                writes[v.buffer] == (v.buffer.role not in _GIVEN) for v in statement.reads()
             )
             chain = 1 + sum(recipes[view.buffer][1] for view in sources if view.buffer in recipes)
             if len(large) <= 1 and steady and chain <= _LONGEST_CHAIN:

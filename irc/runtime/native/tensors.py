@@ -16,7 +16,7 @@ from irc.runtime.native.elementary import FUNCTIONS
 from irc.runtime.native.plain import known, to_int
 from irc.runtime.native.recording import COMPARISONS, Recorder
 from irc.runtime.native.storage import Number, leaves, operand
-from irc.runtime.native.views import BOOL, DOUBLE, INT, Role, Unsupported, View, allocate
+from irc.runtime.native.views import BOOL, DOUBLE, INT, Role, Unsupported, View, allocate, constant
 from irc.runtime.numpy.arrays import common_dtype, numpy_dtype
 
 _VIEWS = "select slice permute transpose unsqueeze squeeze expand diagonal unfold detach data"
@@ -46,7 +46,7 @@ def apply_tensor_op(out: Recorder, node: Node, given: list[Any], called: set[str
         self, *options = known(out, given)
         return restride(self, lambda array: kernel_of(node)(array, *options))
     if name in ("arange", "tensor", "NumToTensor") and not leaves(given):
-        return out.constant(np.asarray(kernel_of(node)(*given)))
+        return out.dense(constant(kernel_of(node)(*given)))  # The program writes it.
     result = _LOWERINGS[name](out, *given) if name in _LOWERINGS else NotImplemented
     if result is NotImplemented:
         result = call_numpy(out, node, given)
@@ -239,7 +239,7 @@ def _position(combine: str, out: Recorder, self: View, dim: Any, keepdim: Any) -
     """The first place of the extreme, which may be NaN."""
     axes = _axes(out, self, dim)
     sizes = [size if axis in axes else 1 for axis, size in enumerate(self.shape)]
-    places = out.constant(np.arange(np.prod(sizes, dtype=INT)).reshape(sizes))
+    places = constant(np.arange(np.prod(sizes, dtype=INT)).reshape(sizes))
     equal = out.map("eq", [self, out.reduce(combine, self, axes, self.dtype)])
     found = out.map("bitwise_or", [equal, out.map("ne", [self, self])])
     candidates = out.map("where", [found, places, places.size], INT)

@@ -73,8 +73,7 @@ class _Tiler:
     def run(self, product: Product) -> Block:
         whole = _classified(product)
         if whole is None:
-            target = product.target
-            return [Assign(target, "mul", (product.left, product.right), target.dtype, "add", True)]
+            return _without_tiles(product)
         lanes = VECTOR_BYTES // whole.target.dtype.itemsize
         vectors = -(-whole.size("n") // lanes)
         width = lanes * -(-vectors // -(-vectors // _WIDEST))
@@ -103,6 +102,24 @@ class _Tiler:
             self._packed[compact] = allocate(view.dtype, compact.shape, piece.order())
             self.statements.append(copying(self._packed[compact], compact))
         return self._packed[compact].broadcast(view.shape)
+
+
+def _without_tiles(product: Product) -> Block:
+    """A plain sum of products, along the larger operand's memory. What it passes over many times
+    is laid out to match."""
+    order = max(product.sources(), key=lambda view: view.distinct).order()
+    inner = [axis for axis in order if product.target.shape[axis] > 1][-1:]
+
+    def turned(view: View) -> View:
+        if all(view.strides[axis] in (0, 1) for axis in inner) or view.size < 4 * view.distinct:
+            return view
+        return allocate(view.dtype, view.compact().shape, order).broadcast(view.shape)
+
+    old = (product.target, product.left, product.right)
+    target, *operands = new = [turned(view) for view in old]
+    before = [copying(a.compact(), b.compact()) for a, b in zip(operands, old[1:]) if a is not b]
+    after = [copying(old[0].compact(), target.compact())] if new[0] is not old[0] else []
+    return [*before, Assign(target, "mul", tuple(operands), target.dtype, "add", True), *after]
 
 
 def _classified(product: Product) -> _Piece | None:

@@ -9,6 +9,7 @@ from irc.ir import op as ops
 from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value, walk
 from irc.runtime.native import storage
 from irc.runtime.native.callbacks import MISUSE
+from irc.runtime.native.constants import Constants
 from irc.runtime.native.lists import Lessons, Lists
 from irc.runtime.native.plain import PlainOps, Retrace
 from irc.runtime.native.recording import Recorder
@@ -55,6 +56,7 @@ class _Tracer:
         self.out = Recorder()
         self.lists = Lists(self.out, lessons)
         self.plain = PlainOps(self.lists)
+        self.constants = Constants(lessons)
         self.env: dict[Value, Any] = {}
         self.path: tuple[int, ...] = ()  # The trips of the enclosing unrolled loops.
         self.called: set[str] = set()
@@ -113,9 +115,10 @@ class _Tracer:
             if op.python or op.schema is None:
                 result = self.plain.apply(node, given, self.path)
             else:
-                result = apply_tensor_op(
-                    self.out, node, list(map(self.plain.opened, given)), self.called
-                )
+                operands = list(map(self.plain.opened, given))
+                result = self.constants.fold(node, operands, (node, self.path))
+                if result is NotImplemented:
+                    result = apply_tensor_op(self.out, node, operands, self.called)
         except MISUSE:
             raise _Raised from None
         if op.returns_written:

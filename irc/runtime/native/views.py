@@ -66,6 +66,18 @@ class View:
         """Its size without the axes that it is broadcast along."""
         return math.prod([size for size, stride in zip(self.shape, self.strides) if stride])
 
+    @property
+    def is_known(self) -> bool:
+        return self.buffer.role is Role.CONSTANT and not self.terms and not self.indirect
+
+    def values(self) -> Any:
+        """The elements of a view that is known."""
+        size = self.dtype.itemsize
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, self.buffer.data, self.offset * size, strides)
+
     def addressing(self) -> Iterator[View]:
         """What is read to find its elements."""
         for variable, _ in self.terms:
@@ -156,6 +168,13 @@ def allocate(
         raise ValueError("no tensor has these sizes")
     sizes = tuple(shape)
     return View(Buffer(dtype, math.prod(sizes), role), sizes, dense_strides(sizes, order))
+
+
+def constant(values: Any) -> View:
+    array = np.array(values, order="C")
+    view = allocate(np.dtype(array.dtype.str), array.shape, role=Role.CONSTANT)
+    view.buffer.data = array
+    return view
 
 
 def coalesce(views: Sequence[View], order: Sequence[int]) -> tuple[list[int], list[int]]:
