@@ -14,9 +14,9 @@ from irc.ir.limits import compiling
 from irc.ir.nodes import Graph
 from irc.ir.types import Type
 from irc.runtime.calling import MOST_SIGNATURES, Compiled, Function
-from irc.runtime.native import storage
 from irc.runtime.native.compilation import Code, compile_graph
 from irc.runtime.native.statements import Status
+from irc.runtime.native.tracing import storage
 from irc.runtime.native.views import DOUBLE, INT, Role, Unsupported, View, allocate
 from irc.runtime.numpy.source import to_function
 
@@ -80,11 +80,7 @@ def _key(value: Any, arrays: list[Any], passed: tuple[type, ...] = (float,)) -> 
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return np.ndarray, (value.dtype.str, value.shape)
-    if (
-        isinstance(value, passed)
-        and not isinstance(value, bool)
-        and np.result_type(value) in (DOUBLE, INT)
-    ):
+    if isinstance(value, passed) and np.array(value).dtype in (DOUBLE, INT):
         arrays.append(np.array(value))
         return storage.Number, arrays[-1].dtype
     if isinstance(value, (list, tuple)):

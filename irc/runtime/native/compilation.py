@@ -9,14 +9,15 @@ from typing import Any
 import attrs
 
 from irc.ir.nodes import Graph
-from irc.runtime.native import fusion, motion, redundancy, storage, tiling, transposes
-from irc.runtime.native.assembly import Module
-from irc.runtime.native.codegen import ProgramWriter
-from irc.runtime.native.entry import Entry
-from irc.runtime.native.memory import Plan
-from irc.runtime.native.recording import Recorder
+from irc.runtime.native.codegen.assembly import Module
+from irc.runtime.native.codegen.control import ProgramWriter
+from irc.runtime.native.codegen.entry import Entry
+from irc.runtime.native.codegen.memory import Plan
+from irc.runtime.native.scheduling import fusion, motion, redundancy, tiling, transposes
 from irc.runtime.native.statements import Call, Repeat, walk
-from irc.runtime.native.tracing import trace
+from irc.runtime.native.tracing import storage
+from irc.runtime.native.tracing.interpreter import trace
+from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import Role, Unsupported, View
 
 # Loops whose sizes change from trip to trip can still be compiled by unrolling them.

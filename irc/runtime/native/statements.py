@@ -10,12 +10,18 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from irc.runtime.native.views import INT, Buffer, Dtype, View
+from irc.runtime.native.views import DOUBLE, FLOAT, INT, Buffer, Dtype, View
 
 Operand: TypeAlias = "View | np.generic"
 Block: TypeAlias = "list[Statement]"
 
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+FUNCTIONS = frozenset(
+    "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh "
+    "atanh erf erfc hypot".split()
+)
 CHECKING = frozenset({"index", "room", "floor_divide", "remainder"})  # Operations that can fail.
+_LONGEST_FLOAT_SUM = 256
 PART = Buffer(INT, 1)  # Which share of a parallel loop is being run.
 
 
@@ -89,6 +95,11 @@ class Assign(Statement):
 
 def copying(target: View, source: Operand) -> Assign:
     return Assign(target, "copy", (source,), target.dtype)
+
+
+def gathered_in(combine: str, dtype: Dtype, count: int) -> Dtype:
+    """Long sums of float32 are gathered in float64."""
+    return DOUBLE if combine == "add" and dtype == FLOAT and count > _LONGEST_FLOAT_SUM else dtype
 
 
 def identity(combine: str, dtype: Dtype) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ import irc.runtime.numpy.kernels  # noqa: F401  Registers the kernels.
 from irc.errors import Error
 from irc.ir.nodes import Node
 from irc.ir.op import Sharing
-from irc.runtime.native.recording import Recorder
 from irc.runtime.native.statements import Call
-from irc.runtime.native.storage import Number, leaves
+from irc.runtime.native.tracing.recording import Recorder
+from irc.runtime.native.tracing.storage import Number, leaves
 from irc.runtime.native.views import Role, Unsupported, View, allocate
 from irc.runtime.numpy.arrays import KERNELS
 
@@ -99,11 +98,3 @@ def _harmless(integer: int, view: View) -> Any:
     if view.dtype.kind == "f" and len(view.shape) > 1:  # Matrices that can be inverted.
         return np.broadcast_to(np.eye(*view.shape[-2:], dtype=view.dtype), view.shape).copy()
     return np.full(view.shape, 1 if view.dtype.kind in "fb" else integer, view.dtype)
-
-
-def array_at(address: int, view: View) -> Any:
-    strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
-    if not view.size:
-        return np.empty(view.shape, view.dtype)
-    layout = {"shape": view.shape, "strides": strides, "typestr": view.dtype.str, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, False)}))

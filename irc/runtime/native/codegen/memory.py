@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from irc.runtime.native.assembly import Function, Term, element_type
+from irc.runtime.native.codegen.assembly import Function, Term, element_type
 from irc.runtime.native.machine import CACHE_LINE, THREADS
 from irc.runtime.native.statements import PART, Block, Repeat, walk
 from irc.runtime.native.views import Buffer, Role, View

@@ -15,13 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from irc.runtime.native.assembly import Term
+from irc.runtime.native.codegen.assembly import Term
 from irc.runtime.native.machine import HAS_FMA
 
-FUNCTIONS = frozenset(
-    "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh "
-    "atanh erf erfc hypot".split()
-)
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068001")
 _LARGEST_REDUCED_ANGLE = 1e5

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import attrs
 
-from irc.runtime.native.elementary import FUNCTIONS
 from irc.runtime.native.machine import CACHE_LINE, THREADS
 from irc.runtime.native.statements import (
+    FUNCTIONS,
     PART,
     Assign,
     Block,

@@ -8,9 +8,10 @@ from typing import Any
 from irc.ir import op as ops
 from irc.ir.expressions import as_function
 from irc.ir.nodes import Node
-from irc.runtime.native.lists import Lists
-from irc.runtime.native.recording import COMPARISONS, Recorder
-from irc.runtime.native.storage import (
+from irc.runtime.native.statements import COMPARISONS
+from irc.runtime.native.tracing.lists import Lists
+from irc.runtime.native.tracing.recording import Recorder
+from irc.runtime.native.tracing.storage import (
     NEVER,
     NUMBER_DTYPES,
     TEXT,

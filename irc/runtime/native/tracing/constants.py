@@ -9,9 +9,9 @@ import numpy as np
 
 from irc.ir.nodes import Node
 from irc.ir.op import Sharing
-from irc.runtime.native.callbacks import kernel_of, substituted
-from irc.runtime.native.lists import Lessons
-from irc.runtime.native.storage import leaves
+from irc.runtime.native.tracing.callbacks import kernel_of, substituted
+from irc.runtime.native.tracing.lists import Lessons
+from irc.runtime.native.tracing.storage import leaves
 from irc.runtime.native.views import Buffer, View, constant
 
 _LARGEST = 1 << 20

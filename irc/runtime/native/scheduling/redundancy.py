@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 import attrs
 
-from irc.runtime.native.recording import COMPARISONS
-from irc.runtime.native.statements import Assign, Block, Statement, walk, writes_in
+from irc.runtime.native.statements import COMPARISONS, Assign, Block, Statement, walk, writes_in
 from irc.runtime.native.views import Buffer, Role, View
 
 _CHEAP = frozenset({"add", "sub", "mul", "neg", "maximum", "minimum", *COMPARISONS})

@@ -9,11 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from irc.runtime.native.statements import Assign, Block, Fail, Operand, Statement, copying
+from irc.runtime.native.statements import (
+    COMPARISONS,
+    Assign,
+    Block,
+    Fail,
+    Operand,
+    Statement,
+    copying,
+    gathered_in,
+)
 from irc.runtime.native.views import (
     BOOL,
-    DOUBLE,
-    FLOAT,
     INT,
     Buffer,
     Dtype,
@@ -23,9 +30,7 @@ from irc.runtime.native.views import (
     allocate,
 )
 
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SHORT_AXIS = 8  # Shorter ones make poor vectors.
-_LONGEST_FLOAT_SUM = 256  # Longer sums of float32 are gathered in float64.
 _MOST_STATEMENTS = 100_000
 
 
@@ -102,13 +107,12 @@ class Recorder:
             result = allocate(dtype, shape)
             self.copy(result, int(combine == "mul"))
             return result
-        long = combine == "add" and dtype == FLOAT and count > _LONGEST_FLOAT_SUM
-        total = allocate(DOUBLE if long else dtype, shape, source.order())
+        total = allocate(gathered_in(combine, dtype, count), shape, source.order())
         if total.size:
             self.emit(
                 Assign(total.broadcast(source.shape), "copy", (source,), dtype, combine, True)
             )
-        return self.map("copy", [total], dtype) if long else total
+        return self.map("copy", [total], dtype) if total.dtype != dtype else total
 
     def index(self, index: Any, size: Any) -> Buffer:
         """A variable that holds the index, checked and counted from the front."""

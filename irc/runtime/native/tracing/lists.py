@@ -7,8 +7,8 @@ from typing import Any
 
 import attrs
 
-from irc.runtime.native.recording import Recorder
-from irc.runtime.native.storage import (
+from irc.runtime.native.tracing.recording import Recorder
+from irc.runtime.native.tracing.storage import (
     NEVER,
     Leaf,
     Number,

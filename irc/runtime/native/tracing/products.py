@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from irc.runtime.native.plain import known
-from irc.runtime.native.recording import Recorder
 from irc.runtime.native.statements import Product
+from irc.runtime.native.tracing.plain import known
+from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import View, allocate
 
 _FEW_COLUMNS = 8  # A result with fewer is computed transposed, to fill its vectors.

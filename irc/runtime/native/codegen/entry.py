@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from irc.runtime.native import machine
-from irc.runtime.native.assembly import Function, Module, Term
+from irc.runtime.native.codegen.assembly import Function, Module, Term
 from irc.runtime.native.views import View
 
 _HEADER = object.__basicsize__

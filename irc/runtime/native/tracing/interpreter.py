@@ -7,15 +7,24 @@ from typing import Any
 
 from irc.ir import op as ops
 from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value, walk
-from irc.runtime.native import storage
-from irc.runtime.native.callbacks import MISUSE
-from irc.runtime.native.constants import Constants
-from irc.runtime.native.lists import Lessons, Lists
-from irc.runtime.native.plain import PlainOps, Retrace
-from irc.runtime.native.recording import Recorder
 from irc.runtime.native.statements import Branch, Fail, Repeat
-from irc.runtime.native.storage import NEVER, Number, Stored, Tape, form_of, leaves, operand, store
-from irc.runtime.native.tensors import apply_tensor_op
+from irc.runtime.native.tracing import storage
+from irc.runtime.native.tracing.callbacks import MISUSE
+from irc.runtime.native.tracing.constants import Constants
+from irc.runtime.native.tracing.lists import Lessons, Lists
+from irc.runtime.native.tracing.plain import PlainOps, Retrace
+from irc.runtime.native.tracing.recording import Recorder
+from irc.runtime.native.tracing.storage import (
+    NEVER,
+    Number,
+    Stored,
+    Tape,
+    form_of,
+    leaves,
+    operand,
+    store,
+)
+from irc.runtime.native.tracing.tensors import apply_tensor_op
 from irc.runtime.native.views import BOOL, INT, Role, Unsupported, View, allocate
 
 _MOST_TRACINGS = 300

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from irc.runtime.native.assembly import Function, Module, Term
-from irc.runtime.native.callbacks import array_at
-from irc.runtime.native.memory import Frame, Plan
-from irc.runtime.native.nests import write_assign, write_nest
-from irc.runtime.native.operations import fail_if
+from irc.runtime.native.codegen.assembly import Function, Module, Term
+from irc.runtime.native.codegen.memory import Frame, Plan
+from irc.runtime.native.codegen.nests import write_assign, write_nest
+from irc.runtime.native.codegen.operations import fail_if
+from irc.runtime.native.codegen.threads import dispatcher
+from irc.runtime.native.codegen.tiles import write_tiles, write_transposition
 from irc.runtime.native.statements import (
     Assign,
     Block,
@@ -25,9 +27,7 @@ from irc.runtime.native.statements import (
     Tiles,
     Transposition,
 )
-from irc.runtime.native.threads import dispatcher
-from irc.runtime.native.tiles import write_tiles
-from irc.runtime.native.transposes import write_transposition
+from irc.runtime.native.views import View
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
 
@@ -100,7 +100,7 @@ class ProgramWriter:
         def callback(addresses: Any) -> Status:
             try:
                 with np.errstate(all="ignore"):
-                    call.function(*(array_at(addresses[i], view) for i, view in enumerate(views)))
+                    call.function(*(_array_at(addresses[i], view) for i, view in enumerate(views)))
             except BaseException as error:  # Nothing can unwind through native code.
                 if not isinstance(error, Exception):
                     interruptions.append(error)
@@ -113,3 +113,11 @@ class ProgramWriter:
             table.advanced("ptr", index).store(self.frame.address(view))
         callee = self.function.pointer(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value or 0)
         fail_if(self.function.call(callee, [table], "i64").test("ne", Status.DONE))
+
+
+def _array_at(address: int, view: View) -> Any:
+    strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
+    if not view.size:
+        return np.empty(view.shape, view.dtype)
+    layout = {"shape": view.shape, "strides": strides, "typestr": view.dtype.str, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, False)}))

@@ -3,13 +3,9 @@ several times faster than gathering each element."""
 
 from __future__ import annotations
 
-import math
-
 import attrs
 
-from irc.runtime.native.assembly import element_type
 from irc.runtime.native.machine import THREADS, VECTOR_BYTES
-from irc.runtime.native.memory import Frame, moved
 from irc.runtime.native.statements import Assign, Block, Transposition, copying
 from irc.runtime.native.views import View, allocate, coalesce
 
@@ -69,28 +65,3 @@ def _blocks(target: View, source: View) -> Block | None:
     order = sorted(range(len(axes) + 2), key=lambda axis: axis in (down + 1, across + 2))
     target, source = (view.picked(order) for view in views)
     return [Transposition(target, source, THREADS > 1 and target.size >= _PARALLEL_SIZE), *edges]
-
-
-def write_transposition(frame: Frame, statement: Transposition) -> None:
-    function, target, source = frame.function, statement.target, statement.source
-    *outer, side, _ = target.shape
-    element, bases = element_type(target.dtype), (frame.address(target), frame.address(source))
-    with frame.every_index(outer, statement.parallel) as counters:
-        to, origin = (moved(*pair, counters) for pair in zip(bases, (target, source)))
-        rows = [
-            origin.advanced(element, i * source.strides[-1]).load(element, side)
-            for i in range(side)
-        ]
-        half = side // 2
-        zips = [
-            function.vector([start + lane // 2 + lane % 2 * side for lane in range(side)], "i32")
-            for start in (0, half)
-        ]
-        for _ in range(int(math.log2(side))):  # Each round rotates the bits of an element's place.
-            rows = [
-                upper.derive(f"shufflevector {upper}, {lower}, {lanes}")
-                for upper, lower in zip(rows[:half], rows[half:])
-                for lanes in zips
-            ]
-        for index, row in enumerate(rows):
-            to.advanced(element, index * target.strides[-2]).store(row)

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irc.runtime.native.recording import Recorder
+from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import INT, Unsupported, View, constant
 
 

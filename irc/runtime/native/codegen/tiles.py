@@ -1,13 +1,14 @@
-"""Code for a product's tiles: each gathers its sums in registers."""
+"""Code for tiles that fit the registers: those of a product, and those of a transposition."""
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
 
-from irc.runtime.native.assembly import Term, element_type
+from irc.runtime.native.codegen.assembly import Term, element_type
+from irc.runtime.native.codegen.memory import Frame, moved
 from irc.runtime.native.machine import VECTOR_BYTES
-from irc.runtime.native.memory import Frame, moved
-from irc.runtime.native.statements import Tiles
+from irc.runtime.native.statements import Tiles, Transposition
 
 
 def write_tiles(frame: Frame, tiles: Tiles) -> None:
@@ -75,3 +76,28 @@ def _store(pointer: Term, value: Term, count: int) -> None:
     else:
         operands = [value, (pointer, "align 1"), _mask(value, count)]
         value.function.call(f"llvm.masked.store.{value.mangled}.p0", operands, "void")
+
+
+def write_transposition(frame: Frame, statement: Transposition) -> None:
+    function, target, source = frame.function, statement.target, statement.source
+    *outer, side, _ = target.shape
+    element, bases = element_type(target.dtype), (frame.address(target), frame.address(source))
+    with frame.every_index(outer, statement.parallel) as counters:
+        to, origin = (moved(*pair, counters) for pair in zip(bases, (target, source)))
+        rows = [
+            origin.advanced(element, i * source.strides[-1]).load(element, side)
+            for i in range(side)
+        ]
+        half = side // 2
+        zips = [
+            function.vector([start + lane // 2 + lane % 2 * side for lane in range(side)], "i32")
+            for start in (0, half)
+        ]
+        for _ in range(int(math.log2(side))):  # Each round rotates the bits of an element's place.
+            rows = [
+                upper.derive(f"shufflevector {upper}, {lower}, {lanes}")
+                for upper, lower in zip(rows[:half], rows[half:])
+                for lanes in zips
+            ]
+        for index, row in enumerate(rows):
+            to.advanced(element, index * target.strides[-2]).store(row)

@@ -14,8 +14,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irc.runtime.native.recording import Recorder
 from irc.runtime.native.statements import Repeat
+from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import (
     BOOL,
     DOUBLE,
@@ -178,15 +178,16 @@ def _join_alike(first: Any, second: Any) -> Any:
         first, second = as_stored(first), as_stored(second)
         capacity = max(first.capacity, second.capacity)
         return Stored(Leaf(INT), join(first.item, second.item), capacity)
-    dtype, other = [
-        form.place.dtype if isinstance(form, Number) else NUMBER_DTYPES.get(type(form))
-        for form in (first, second)
-    ]
-    if dtype is not None and dtype is other:
+    dtype = _number_dtype(first)
+    if dtype is not None and dtype is _number_dtype(second):
         guesses = {f.likely if isinstance(f, Number) else f for f in (first, second)} - {0}
         certain = len(guesses) == 1 and dtype == INT
         return Number(Leaf(dtype), guesses.pop() if certain else None)
     raise Unsupported("a value's sizes or type change with the control flow")
+
+
+def _number_dtype(form: Any) -> Any:
+    return form.place.dtype if isinstance(form, Number) else NUMBER_DTYPES.get(type(form))
 
 
 def as_stored(form: Any) -> Stored:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from irc.runtime.native.assembly import Term, Variable, element_type
+from irc.runtime.native.codegen.assembly import Term, Variable, element_type
+from irc.runtime.native.codegen.memory import Frame
+from irc.runtime.native.codegen.operations import across_lanes, cast, compute
 from irc.runtime.native.machine import LANES, THREADS
-from irc.runtime.native.memory import Frame
-from irc.runtime.native.operations import across_lanes, cast, compute
-from irc.runtime.native.recording import COMPARISONS
-from irc.runtime.native.statements import Assign, Nest, Operand, identity
+from irc.runtime.native.statements import COMPARISONS, Assign, Nest, Operand, identity
 from irc.runtime.native.views import BOOL, Dtype, View
 
 _LONGEST_NARROW_SUM = 128  # Vectors that are added up before their sum is widened.

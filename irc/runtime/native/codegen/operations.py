@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from operator import add, mul, neg, sub, truediv
 
-from irc.runtime.native import elementary
-from irc.runtime.native.assembly import Term, element_type
-from irc.runtime.native.recording import COMPARISONS
-from irc.runtime.native.statements import Status
+from irc.runtime.native.codegen import elementary
+from irc.runtime.native.codegen.assembly import Term, element_type
+from irc.runtime.native.statements import COMPARISONS, Status
 from irc.runtime.native.views import Dtype
 
 _PLAIN: dict[str, Callable[..., Term]] = {

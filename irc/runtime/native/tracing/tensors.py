@@ -10,12 +10,12 @@ import attrs
 import numpy as np
 
 from irc.ir.nodes import Node
-from irc.runtime.native import indexing, products
-from irc.runtime.native.callbacks import call_numpy, kernel_of, restride, stand_ins
-from irc.runtime.native.elementary import FUNCTIONS
-from irc.runtime.native.plain import known, to_int
-from irc.runtime.native.recording import COMPARISONS, Recorder
-from irc.runtime.native.storage import Number, leaves, operand
+from irc.runtime.native.statements import COMPARISONS, FUNCTIONS
+from irc.runtime.native.tracing import indexing, products
+from irc.runtime.native.tracing.callbacks import call_numpy, kernel_of, restride, stand_ins
+from irc.runtime.native.tracing.plain import known, to_int
+from irc.runtime.native.tracing.recording import Recorder
+from irc.runtime.native.tracing.storage import Number, leaves, operand
 from irc.runtime.native.views import BOOL, DOUBLE, INT, Role, Unsupported, View, allocate, constant
 from irc.runtime.numpy.arrays import common_dtype, numpy_dtype
 

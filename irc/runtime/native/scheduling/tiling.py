@@ -12,12 +12,16 @@ from collections.abc import Iterator
 import attrs
 
 from irc.runtime.native.machine import REGISTERS, THREADS, VECTOR_BYTES
-from irc.runtime.native.statements import Assign, Block, Product, Tiles, copying
-from irc.runtime.native.views import View, allocate, coalesce
+from irc.runtime.native.statements import Assign, Block, Product, Tiles, copying, gathered_in
+from irc.runtime.native.views import Dtype, View, allocate, coalesce
 
 _ORDER = "bopgtkmn"
 _WIDEST = 4 if REGISTERS == 32 else 2  # Vectors in a row of a tile.
 _DEEPEST = 1024  # Terms in one block of the sum, so that its panel stays in the cache.
+_ENOUGH_ROWS = 16
+_LONG_LOOP = 8
+_MOST_ROWS = 12
+_ENOUGH_SUMS = 20  # Vectors in a tile that keep the multipliers busy.
 _GROUP = 48  # Rows in a packed group.
 _FAR_BYTES = 1024  # Strides that are multiples of it crowd into few sets of the cache.
 _CACHED_BYTES = 32 << 10
@@ -85,7 +89,7 @@ class _Tiler:
         return self.statements
 
     def _row_tiles(self, piece: _Piece, vectors: int) -> Iterator[_Piece]:
-        most = min((REGISTERS - vectors - 2) // vectors, 12)
+        most = min((REGISTERS - vectors - 2) // vectors, _MOST_ROWS)
         groups = [piece]
         if piece.left.strides[piece.kinds.index("m")] == 1 and _lies_badly(piece.left, piece, "m"):
             groups = [
@@ -93,7 +97,7 @@ class _Tiler:
             ]
         for group in groups:
             rows = group.size("m")
-            even = [n for n in range(most, 0, -1) if rows % n == 0 and n * vectors >= 20]
+            even = [n for n in range(most, 0, -1) if rows % n == 0 and n * vectors >= _ENOUGH_SUMS]
             yield from group.cut("m", even[0] if even else most, "t")
 
     def _pack(self, view: View, piece: _Piece) -> View:
@@ -110,50 +114,50 @@ def _without_tiles(product: Product) -> Block:
     order = max(product.sources(), key=lambda view: view.distinct).order()
     inner = [axis for axis in order if product.target.shape[axis] > 1][-1:]
 
-    def turned(view: View) -> View:
-        if all(view.strides[axis] in (0, 1) for axis in inner) or view.size < 4 * view.distinct:
+    def turned(view: View, dtype: Dtype) -> View:
+        fits = all(view.strides[axis] in (0, 1) for axis in inner) or view.size < 4 * view.distinct
+        if fits and dtype == view.dtype:
             return view
-        return allocate(view.dtype, view.compact().shape, order).broadcast(view.shape)
+        return allocate(dtype, view.compact().shape, order).broadcast(view.shape)
 
-    old = (product.target, product.left, product.right)
-    target, *operands = new = [turned(view) for view in old]
-    before = [copying(a.compact(), b.compact()) for a, b in zip(operands, old[1:]) if a is not b]
-    after = [copying(old[0].compact(), target.compact())] if new[0] is not old[0] else []
-    return [*before, Assign(target, "mul", tuple(operands), target.dtype, "add", True), *after]
+    target, dtype = product.target, product.target.dtype
+    total = turned(target, gathered_in("add", dtype, target.size // target.distinct))
+    left, right = (turned(view, dtype) for view in product.sources())
+    moves = [(left, product.left), (right, product.right), (target, total)]
+    *before, after = ([copying(a.compact(), b.compact())] * (a is not b) for a, b in moves)
+    return [*before[0], *before[1], Assign(total, "mul", (left, right), dtype, "add", True), *after]
 
 
 def _classified(product: Product) -> _Piece | None:
     """None where tiles would not help: a plain sum of products is then as good."""
     target, left, right = product.target, product.left, product.right
     views = (target, left, right)
-    kept, sizes = coalesce(views, [axis for axis in target.order() if target.strides[axis]])
-    if target.dtype.kind != "f" or not kept or target.strides[kept[-1]] != 1:
+    kept = dict(zip(*coalesce(views, [axis for axis in target.order() if target.strides[axis]])))
+    if target.dtype.kind != "f" or not kept:
         return None
-    across = kept.pop()
+    across, columns = kept.popitem()
     if left.strides[across]:
         left, right = right, left
-    rows = [(n, axis) for n, axis in zip(sizes, kept) if not right.strides[axis]]
-    if left.strides[across] or not right.strides[across]:
+    if target.strides[across] != 1 or left.strides[across] or not right.strides[across]:
         return None
+    rows = [axis for axis in reversed(kept) if not right.strides[axis]]
     if not rows and right.strides[across] != 1:
         return None
-    row = (
-        max(
-            rows,
-            key=lambda pair: (min(pair[0], 16), pair[1] == kept[-1], -abs(left.strides[pair[1]])),
-        )[1]
-        if rows
-        else None
-    )
+    row = max(rows, key=lambda axis: min(kept[axis], _ENOUGH_ROWS), default=None)
     # The sum follows the memory of the operand that is not packed, and ends in a long loop.
     leader = right if right.strides[across] == 1 else left
-    summed, depths = coalesce(views, [axis for axis in leader.order() if not target.strides[axis]])
-    depth = sorted(zip(summed, depths), key=lambda pair: pair[1] >= 8) or [(None, 1)]  # type: ignore[list-item]
-    axes = [*zip(kept, sizes), *([] if rows else [(None, 1)]), *depth, (across, sizes[-1])]
-    kinds = "".join("m" if axis == row else "o" for axis in kept) + "m" * (not rows)
-    picks, shape = zip(*axes)
+    summed = coalesce(views, [axis for axis in leader.order() if not target.strides[axis]])
+    depths: list[tuple[int | None, int]] = list(zip(*summed)) or [(None, 1)]
+    depths.sort(key=lambda pair: pair[1] >= _LONG_LOOP)
+    axes: list[tuple[str, int | None, int]] = [
+        *(("m" if axis == row else "o", axis, size) for axis, size in kept.items()),
+        *([] if rows else [("m", None, 1)]),
+        *(("k", axis, size) for axis, size in depths),
+        ("n", across, columns),
+    ]
+    kinds, picks, shape = zip(*axes)
     target, left, right = (view.picked(picks, shape) for view in (target, left, right))
-    return _Piece(target, left, right, kinds + "k" * len(depth) + "n")
+    return _Piece(target, left, right, "".join(kinds))
 
 
 def _lies_badly(view: View, piece: _Piece, along: str) -> bool:

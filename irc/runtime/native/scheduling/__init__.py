@@ -1,0 +1,1 @@
+"""Passes that arrange statements into loops and tiles. `compilation` gives their order."""
