@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 from typing import NamedTuple
 
 import pytest
@@ -115,6 +116,21 @@ def trajectory(x, w, steps: int):
 def test_each_item_of_a_list_requires_grad_as_in_eager(backend):
     x, w = leaf(2).detach(), leaf(2)
     agrees(trajectory, [(x, w, 0), (x, w, 3)], backend=backend)
+
+
+def clamp_each(xs: list[Tensor], w):
+    for x in xs:
+        x[1:].clamp_(-0.5, 0.5)
+    if bool(w.sum() > 100):
+        xs.append(w)
+    return xs
+
+
+@every_backend
+def test_written_arguments_keep_their_requires_grad(backend):
+    xs = [leaf(3).clone(), leaf(3).detach()]
+    result = irc.torch.compile(clamp_each, backend=backend)(xs, leaf(3))
+    assert [x.requires_grad for x in xs + result] == [True, False] * 2
 
 
 def root_and_double(x):
@@ -254,6 +270,17 @@ def test_saved_values_are_freed_by_backward():
     loss.backward()
     with pytest.raises(RuntimeError, match="second time"):
         loss.backward()
+
+
+@every_backend
+def test_dropping_the_output_frees_what_was_saved(backend):
+    x = leaf(3).detach()
+    output, alive = (
+        irc.torch.compile(exp_of_product, backend=backend)(x, leaf(3), x),
+        weakref.ref(x),
+    )
+    del x, output
+    assert alive() is None
 
 
 def scale_in_place(x, w):
