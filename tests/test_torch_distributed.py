@@ -1,5 +1,6 @@
 """A compiled module under `DistributedDataParallel`: two processes against one."""
 
+import gc
 import os
 import sys
 from datetime import timedelta
@@ -54,6 +55,10 @@ def worker(rank, folder):
         model = nn.parallel.DistributedDataParallel(compiled, find_unused_parameters=True)
         states.append(trained(model, slice(rank, None, PROCESSES)))
     torch.save(states, folder / f"{rank}.pt")
+    # The wrapper keeps gloo's threads alive, and one that outlives Python aborts the process.
+    del model
+    gc.collect()
+    dist.barrier()
     dist.destroy_process_group()
 
 
