@@ -5,19 +5,24 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from irc.ir import types
-from irc.ir.nodes import NONE, TRUE, Graph, Node, Value, Values, used_in, walk
-from irc.ir.op import Sharing
+from irc.ir.emitter import constant
+from irc.ir.nodes import NONE, TRUE, Block, Graph, Node, Value, Values, literal, used_in, walk
+from irc.ir.op import LIST, Sharing
+from irc.ir.rewrite import Rewriter
 from irc.ops import gradients
 from irc.ops.autograd import GRAD
 from irc.passes.variables import Threading
 
 _MARKERS = ("irc::leaf", "aten::retain_grad")
+_LIST_READS = ("aten::len", "aten::__getitem__")
+_MOST_UNROLLED = 256
 _NO_HISTORY = types.make("Tensor", marks=types.Marks(requires_grad=False))
 
 
 def lower_backward(graph: Graph, sources: Sequence[Value]) -> Graph:
     """Needs a graph without objects. `sources` are the inputs that require grad. The `.grad` of
     each becomes an optional input and an update: `drop_unused_grads` removes the needless ones."""
+    graph = _Unroller(graph).run(graph) if graph.uses("prim::grad") else graph
     nodes = list(walk(graph.nodes))
     marked = [node.inputs[0] for node in nodes if node.kind in _MARKERS]
     read = {node.inputs[0] for node in nodes if node.kind == "prim::grad"}
@@ -77,10 +82,46 @@ def _held_grads(graph: Graph) -> set[Value]:
     return held | {owners[value] for value in yielded if value in owners}
 
 
+class _Unroller(Rewriter):
+    """`for p in [self.a, self.b]: ... p.grad` is unrolled, so that it is plain whose `.grad` it is."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        others = [node for node in walk(graph.nodes) if node.kind not in _LIST_READS]
+        used = {v for node in others for b in node.blocks for v in b.outputs}
+        self.changing = used.union(*(node.inputs for node in others))
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        source = self.defs.get(node.inputs[0]) if node.inputs else None
+        if (
+            node.kind in _LIST_READS
+            and source
+            and source.op is LIST
+            and self.original.inputs[0] not in self.changing
+        ):
+            index = constant(node.inputs[-1])
+            if node.kind == "aten::len":
+                return (literal(len(source.inputs)),)
+            if isinstance(index, int) and -len(source.inputs) <= index < len(source.inputs):
+                return (source.inputs[index],)
+        return self.rebuild(node)
+
+    def is_worth_unrolling(self, body: Block, trips: int) -> bool:
+        picks = any(
+            n.kind == "aten::__getitem__" and body.inputs[0] in n.inputs for n in body.nodes
+        )
+        return (
+            picks
+            and trips <= _MOST_UNROLLED
+            and any(n.kind == "prim::grad" for n in walk(body.nodes))
+        )
+
+
 class _Lowering(Threading):
     def __init__(self, leaves: dict[Value, None], tested: set[Value], held: set[Value]) -> None:
         super().__init__()
         self.leaves, self.held = leaves, held
+        self.items_of: dict[Value, Node] = {}
         self.tested = tested  # Only returned or compared with None, so they may be None.
 
     def assigns(self, node: Node) -> Iterable[Hashable]:
@@ -96,6 +137,8 @@ class _Lowering(Threading):
         return results
 
     def step(self, node: Node) -> Sequence[Value]:
+        if node.kind == "aten::__getitem__":
+            self.items_of[self.original.outputs[0]] = self.original
         if node.kind == "aten::retain_grad":
             return ()
         if node.kind == "prim::grad":
@@ -106,15 +149,23 @@ class _Lowering(Threading):
         return self.rebuild(node)
 
     def _read(self, node: Node) -> Value:
-        grad = self.variables.get(self.original.inputs[0])
+        grad = self._grad_of(self.original.inputs[0])
         if grad is None:
             raise node.error(
                 f"cannot tell which tensor's .grad {node.inputs[0]}.grad is",
-                "read it from an input, an attribute, or a tensor that you called requires_grad_ on",
+                "read it from an input, an attribute, or the result of requires_grad_()",
             )
         if self.original.outputs[0] in self.tested:
             return grad
         return self.if_some(grad, lambda some: some, lambda: self._missing(node.inputs[0]))
+
+    def _grad_of(self, tensor: Value) -> Value | None:
+        item = self.items_of.get(tensor)
+        if item is None or item.inputs[0] not in self.variables:
+            return self.variables.get(tensor)
+        whole, place = self.variables[item.inputs[0]], self.env.get(item.inputs[1], item.inputs[1])
+        kind = "aten::get" if item.inputs[0].type.kind == "Dict" else item.kind
+        return self.if_some(whole, lambda grads: self.call(kind, grads, place))
 
     def _missing(self, tensor: Value) -> Value:
         self.fail(f"{tensor.name}.grad is None here, and the program uses it as a tensor")

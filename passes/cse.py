@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from irc.ir.nodes import Graph, Node, Value
-from irc.ir.op import CONSTANT, GET_ATTR, LOOP
+from irc.ir.op import CONSTANT, GET_ATTR, LOOP, Sharing
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.passes.alias import AliasAnalysis, Memory
 
@@ -16,6 +16,7 @@ def cse(graph: Graph) -> Graph:
     a result of either."""
     aliases = AliasAnalysis(graph)
     versions = Counter[Memory]()
+    returned, taken = aliases.reach(graph.outputs) | aliases.outside(), set[Hashable]()
 
     def visit(node: Node, out: Rewriter) -> Sequence[Value]:
         old = out.original
@@ -30,9 +31,15 @@ def cse(graph: Graph) -> Graph:
         state = frozenset((memory, versions[memory]) for memory in aliases.reach(old.inputs))
         # The text of the attributes tells 0.0 from -0.0. The types hold a trace's `no_grad`.
         key = (node.op, node.inputs, repr(node.attrs), *(v.type for v in node.outputs), state)
-        if key not in out.scope:
-            out.scope[key] = out.keep(node)
-        found: Sequence[Value] = out.scope[key]
+        found: Sequence[Value] | None = out.scope.get(key)
+        escapes = (
+            not returned.isdisjoint(aliases.reach(old.outputs)) and node.op.sharing is Sharing.FRESH
+        )
+        if found is None or (escapes and key in taken):  # Two results must stay two tensors.
+            found = out.keep(node)
+            out.scope.setdefault(key, found)
+        if escapes:
+            taken.add(key)
         return found
 
     return rewrite(graph, visit)

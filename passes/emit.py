@@ -17,6 +17,10 @@ from irc.passes.specialize import expand_only
 
 def emit(graph: Graph, guarded: Sequence[Value], dialect: str = "aten") -> Graph:
     """`guarded` are the inputs whose types the graph relies on."""
+    if graph.uses("aten::warn"):  # PyTorch's interpreter crashes on one that was read from text.
+        graph = without_dead_code(
+            graph, lambda node: not node.op.pure and node.kind != "aten::warn"
+        )
     if dialect == "core":
         graph = with_scatters(without_dead_code(expand_only(graph, into_core)), into_core)
         graph = without_dead_code(lower(graph, into_core, tensors=False))

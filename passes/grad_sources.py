@@ -106,6 +106,8 @@ class _Tracker(Rewriter):
     def __init__(self, history: _History) -> None:
         super().__init__()
         self.history = history
+        self.first_names: dict[Value, Value] = {}
+        self.restore: dict[Value, Value] = {}  # The names that hold again after this block.
 
     def _track(self, old: Value, new: Value) -> Value:
         return self.call("irc::track", new, name=new.name) if old in self.history.tracked else new
@@ -113,15 +115,30 @@ class _Tracker(Rewriter):
     def inline(self, block: Block) -> list[Value]:
         if not isinstance(block, Graph):  # Nothing merges with an input.
             self.env.update({value: self._track(value, value) for value in block.inputs})
-        return super().inline(block)
+        outer, self.restore = self.restore, {}
+        outputs = super().inline(block)
+        self.env.update(self.restore)
+        self.restore = outer
+        return outputs
 
     def visit(self, node: Node) -> Sequence[Value]:
         old = self.original
         if node.op is GRAD or node.kind == "aten::grad":
             results = self._call(old, node)
+        elif node.kind == "irc::leaf":
+            results = self._renew(old.inputs[0], node)
         else:
             results = self.keep(node)
         return list(map(self._track, old.outputs, results))
+
+    def _renew(self, old: Value, marker: Node) -> Sequence[Value]:
+        """What is computed after `requires_grad_()` must not merge with what came before."""
+        (current,) = marker.inputs
+        first = self.first_names.setdefault(old, current)
+        self.restore.setdefault(old, current)
+        self.keep(marker.with_inputs([first]))
+        self.env[old] = self.call("irc::track", current, name=current.name)
+        return ()
 
     def _call(self, old: Node, node: Node) -> Sequence[Value]:
         outputs, *rest = node.inputs
@@ -131,7 +148,11 @@ class _Tracker(Rewriter):
             Value(types.optional(gradients.gradient_type(base.type.erased)), f"{base.name}.grad")
             for base in bases
         )
-        operands = (outputs, *options, *(self.env.get(base, base) for base in bases))
+        operands = (
+            outputs,
+            *options,
+            *(self.first_names.get(base) or self.env.get(base, base) for base in bases),
+        )
         grads = dict(zip(bases, self.add(GRAD, operands, like)))
         found = [self._gradient(value, grads) for value in _asked(old)]
         if node.op is GRAD:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+from irc.ir import types
 from irc.ir.nodes import FALSE, NONE, TRUE, Graph, Node, Value, uninitialized
 from irc.ir.op import CONSTANT
 from irc.ir.rewrite import Rewriter
@@ -47,11 +48,37 @@ def has_executor_nodes(graph: Graph) -> bool:
     return graph.uses(*_KINDS)
 
 
+def _is_whole(node: Node) -> bool:
+    kinds = [types.required(value.type).kind for value in node.inputs]
+    if node.kind == "prim::ConstantChunk":
+        return kinds == ["Tensor"] and all(type(node.attr(key)) is int for key in ("chunks", "dim"))
+    if node.kind == "prim::BroadcastSizes":
+        return bool(kinds) and all(value.type.erased is types.INTS for value in node.inputs)
+    if node.kind == "prim::AutogradAdd":
+        return len(kinds) == 2 and set(kinds) <= {"Tensor", "NoneType"}
+    if node.kind == "prim::GradOf":
+        return len(node.blocks) == 1
+    if node.kind in ("prim::profile", "prim::profile_ivalue", *_CHECKS):
+        if node.kind in _CHECKS and [value.type for value in node.outputs[-1:]] != [types.BOOL]:
+            return False
+        passed = node.outputs[: len(node.outputs) - (node.kind in _CHECKS)]
+        return all(
+            types.accepts(b.type.erased, a.type.erased)
+            or types.accepts(a.type.erased, b.type.erased)
+            for a, b in zip(node.inputs, passed)
+        )
+    return node.kind != "prim::CallFunction" or bool(kinds)
+
+
 class _Inliner(Rewriter):
     """An undefined tensor becomes None. Tensor inputs are defined, so every test for one folds."""
 
     def visit(self, node: Node) -> Sequence[Value]:
         kind, inputs = node.kind, node.inputs
+        if not _is_whole(node):
+            raise node.error(
+                f"{kind} does not have the operands, attributes or blocks that it needs"
+            )
         if kind in _SUBGRAPHS:
             return self._inline_subgraph(node)
         if kind in _IDENTITIES:

@@ -32,8 +32,6 @@ def obstacles(graph: Graph) -> Iterator[Error]:
         elif not node.op.known and _may_write(node):
             hint = "write it without the trailing underscore, or with an op that `irc ops` lists"
             yield node.error(f"unknown op {node.kind} may write its operands", hint)
-        elif node.blocks and not node.op.known:
-            yield node.error(f"unknown op {node.kind} has blocks")
         elif not node.op.known or node.op is CONSTANT:
             for value in node.outputs:
                 if types.contains(value.type, _is_unprintable):

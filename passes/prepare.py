@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from irc.ir.deadcode import without_dead_code
 from irc.ir.nodes import Graph, Node, Value, uninitialized, walk
-from irc.ir.op import CONSTANT, IF
+from irc.ir.op import CONSTANT, IF, TABLE, Op
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
 from irc.ir.verifier import verify
+from irc.passes.devices import follow_inputs
 from irc.passes.grad_mode import AUTOGRAD_CALLS, resolve_grad_mode
 from irc.passes.inline import inline
 from irc.passes.lift import lift_attributes, lift_constants
@@ -23,7 +24,12 @@ from irc.passes.wrt import candidates
 def as_function(graph: Graph, static: bool = False) -> Graph:
     """A graph with no subgraphs, objects, tensor constants or grad mode. It may still write."""
     verify(graph, overloads=False)
+    if any(not op.known and op.name in AUTOGRAD_CALLS for op in graph.ops):
+        verify(graph)
     graph = inline(graph)
+    for node in walk(graph.nodes) if not all(op.known for op in graph.ops) else ():
+        if node.blocks and not node.op.known:
+            raise node.error(f"unknown op {node.kind} has blocks")
     if any(op.name.startswith("^") for op in graph.ops):
         from irc.passes.python_ops import bind_python_ops
 
@@ -33,9 +39,14 @@ def as_function(graph: Graph, static: bool = False) -> Graph:
         from irc.passes.enums import enums_as_names
 
         graph = enums_as_names(graph)
-    for step in (lift_constants, read_trace, rebind):
+    for step in (lift_constants, read_trace, follow_inputs, rebind):
         graph = step(graph)
     return resolve_grad_mode(assume_sizes(graph) if static else graph)
+
+
+def _may_write(op: Op) -> bool:
+    """A node that fits no overload may still come to fit one, as its operands' types narrow."""
+    return bool(op.writes) or (not op.known and any(o.writes for o in TABLE.overloads(op.name)))
 
 
 class Program:
@@ -62,7 +73,7 @@ class Program:
             from irc.passes.strided import resolve_strides
 
             graph = resolve_strides(graph)
-        if any(op.writes for op in graph.ops):
+        if any(map(_may_write, graph.ops)):
             from irc.passes.functionalize import functionalize
 
             graph = functionalize(graph, guard_overlap)

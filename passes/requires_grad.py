@@ -95,17 +95,23 @@ def uncertain(nodes: Sequence[Node], active: set[Value]) -> set[Value]:
     return doubts
 
 
-def answer_requires_grad(graph: Graph, sources: Iterable[Value]) -> Graph:
+def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
     """Replace each `prim::requires_grad` by what an eager call would say."""
-    leaves = [node.inputs[0] for node in walk(graph.nodes) if node.kind == "irc::leaf"]
-    active = varied(graph.nodes, [*sources, *leaves])
+    nodes, top_level = list(walk(graph.nodes)), set(graph.nodes)
+    # `name_sources` renames a tensor right after each `requires_grad_()`.
+    markers = {node: after for node, after in zip(nodes, nodes[1:]) if node.kind == "irc::leaf"}
+    from_inputs = varied(graph.nodes, sources)
+    active = varied(graph.nodes, [*sources, *(after.outputs[0] for after in markers.values())])
     doubts = uncertain(graph.nodes, active)
+    maybe_set: set[Value] = set()  # By a branch or a loop that is over.
 
     def visit(node: Node, out: Rewriter) -> Values:
+        if out.original in markers and out.original not in top_level:
+            maybe_set.update(varied(graph.nodes, out.original.inputs) - from_inputs - active)
         if node.kind != "prim::requires_grad":
             return out.keep(node)
         (asked,) = out.original.inputs
-        if asked in doubts:
+        if asked in doubts or asked in maybe_set:
             cause = f"whether {asked} requires grad depends on the path taken at run time"
             raise node.error(cause, "pass the answer to the program as a bool")
         return (literal(asked in active),)

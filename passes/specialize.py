@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irc.ir import types
-from irc.ir.nodes import Graph, Node, Value, literal
-from irc.ir.op import CONSTANT, Op
+from irc.ir.nodes import NONE, Constant, Graph, Node, Value, literal
+from irc.ir.op import CONSTANT, TABLE, Op, Sharing
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
+from irc.passes.outputs import split_copies
 from irc.script.templates import Expander, Expands
 
 
@@ -23,8 +24,30 @@ def specialize(
     if input_types is None:
         input_types = [types.unmarked(value.type, sizes=static) for value in graph.inputs]
     inputs = [Value(type_, value.name) for value, type_ in zip(graph.inputs, input_types)]
-    graph = Expander(True, expands).run(graph, inputs)
+    out = Expander(True, expands)
+    graph = _with_distinct_outputs(graph, out.run(graph, inputs), out)
     return _with_assumed_types(graph) if static else graph
+
+
+def _with_distinct_outputs(old: Graph, new: Graph, out: Expander) -> Graph:
+    """Results that were new tensors stay so: a caller may write one, and must not change another."""
+    made = {
+        v
+        for node in old.nodes
+        if node.op.sharing is Sharing.FRESH and not node.blocks
+        for v in node.outputs
+    }
+    owners = dict(zip(new.inputs, old.inputs))
+    nodes, copies = split_copies(new)
+    out.nodes, out.pure, outputs = list(nodes), False, []
+    for before, after in zip(old.outputs, new.outputs):
+        if owners.setdefault(after, before) is not before and before in made:
+            if after.type.kind == "Tensor" and not isinstance(after, Constant):
+                clone = TABLE.resolve("aten::clone", (types.TENSOR, types.NONE))
+                (after,) = out.add(clone, (after, NONE), (Value(after.type, before.name),))
+        outputs.append(after)
+    unchanged = tuple(outputs) == new.outputs
+    return new if unchanged else new.replace(nodes=[*out.nodes, *copies], outputs=outputs)
 
 
 def _with_assumed_types(graph: Graph) -> Graph:

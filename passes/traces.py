@@ -37,8 +37,10 @@ def read_trace(graph: Graph) -> Graph:
     attribute_types = _weight_types(graph) if graph.attributes else {}
     if not (marked or elements or attribute_types):
         return graph
-    frozen = _frozen_attributes(graph) if marked else set()
-    attribute_types |= {v: _as_frozen(attribute_types.get(v, v.type)) for v in frozen}
+    frozen = _frozen_inputs(graph) if marked else set()
+    attribute_types |= {
+        v: _as_frozen(attribute_types.get(v, v.type)) for v in frozen if v.type.kind == "Tensor"
+    }
     inputs = [
         Value(attribute_types[v], v.name) if v in attribute_types else v for v in graph.inputs
     ]
@@ -74,29 +76,37 @@ def _mark(node: Node) -> bool | None:
     return any(marks)
 
 
-def _frozen_attributes(graph: Graph) -> set[Value]:
-    """An attribute has no mark: it required grad unless all its uses are marked 0."""
+def _frozen_inputs(graph: Graph) -> set[Value]:
+    """An attribute or a list has no mark: it required grad unless all its uses are marked 0."""
     maybe: set[Value] = set()
     never: set[Value] = set()
     for node in reversed(list(walk(graph.nodes))):
         mark = _mark(node)
         if mark is None and never.issuperset(node.outputs) and maybe.isdisjoint(node.outputs):
-            mark = False if node.op.sharing is Sharing.HOLDS else None
+            mark = False if node.op.sharing is Sharing.HOLDS or node.kind in _UNRELIABLE else None
         (never if mark is False else maybe).update(differentiable_inputs(node))
         maybe.update(value for block in node.blocks for value in block.outputs)
     maybe.update(graph.outputs)
-    attributes = (v for v in graph.inputs if v.name in graph.attributes and v.type.kind == "Tensor")
-    return {value for value in attributes if value in never and value not in maybe}
+    unmarked = (v for v in graph.inputs if v.name in graph.attributes or v.type.kind != "Tensor")
+    return {value for value in unmarked if value in never and value not in maybe}
 
 
 def _stops(graph: Graph, frozen: set[Value]) -> set[Node]:
     """The nodes whose results are marked 0 though an operand required grad."""
     required = {v for v in graph.inputs if v not in frozen and may_require_grad(v.type)}
     bases: dict[Value, Value] = {}
-    stops = set()
+    stops, given = set(), set(graph.inputs)
     for node in walk(graph.nodes):
         op, mark = node.op, _mark(node)
         fed = any(v in required or bases.get(v) in required for v in differentiable_inputs(node))
+        if (
+            op.sharing is Sharing.HOLDS
+            and node.inputs
+            and given.issuperset(node.inputs[:1])
+            and node.inputs[0].type.kind != "Tensor"
+        ):
+            given.update(node.outputs)  # The marks on the items of an input are that input's own.
+            fed = fed and mark is not False
         if fed and mark is False:
             stops.add(node)
         elif mark or (mark is None and (fed or node.blocks)):
@@ -147,7 +157,7 @@ class _Reader(Rewriter):
             raise node.error("complex tensors are not supported")
         number = float(element.value) if dtype.is_float else int(element.value)
         size = self.make_list([literal(1)] * len(shape), types.INT)
-        place = literal(device, types.DEVICE) if device not in (None, "cpu") else NONE
+        place = literal(device, types.DEVICE) if device and (shape or device != "cpu") else NONE
         operands = (size, literal(number), literal(int(dtype)), NONE, place, NONE)
         full = TABLE.resolve("aten::full", [value.type for value in operands])
         self.nodes.append(Node(full, operands, node.outputs, node.origin))

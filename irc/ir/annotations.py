@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any
 
 from lark import Lark, Token, Transformer
@@ -11,6 +12,7 @@ from lark import Lark, Token, Transformer
 from irc import grammar
 from irc.ir import types
 from irc.ir.dtypes import DType
+from irc.ir.limits import MAX_TYPE_NESTING
 from irc.ir.nodes import Attributes, Element, Verbatim
 from irc.ir.types import Type
 
@@ -142,6 +144,13 @@ def _unescape(match: re.Match[bytes]) -> bytes:
     return bytes([(high * 64 + middle * 8 + low) % 256])
 
 
+def _deepest(text: str) -> int:
+    """At least how deep a type or a constant nests."""
+    opened = accumulate(1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", text))
+    suffixes = map(len, re.findall(r"(?:\[\]|\?)+", text))
+    return max(max(opened, default=0), max(suffixes, default=0) // 2)
+
+
 @cache
 def _parser(name: str) -> Lark:
     return grammar.load(name, _TypeReader() if name == "type" else _AttributeReader())
@@ -152,6 +161,8 @@ def read_type(text: str) -> Type:
     """Raises `ValueError` or Lark's `UnexpectedInput`, which the caller locates."""
     if text in _PLAIN_NAMES or re.fullmatch(r"__torch__[\w.]+", text):
         return types.make(text)
+    if len(text) > MAX_TYPE_NESTING and _deepest(text) > MAX_TYPE_NESTING:
+        raise ValueError(f"types are nested over {MAX_TYPE_NESTING} deep")
     parsed: Any = _parser("type").parse(text)
     return parsed  # type: ignore[no-any-return]
 
@@ -162,5 +173,7 @@ def read_attributes(text: str) -> Attributes:
     # Most graphs have only these, and building the parser would be a tenth of a short run.
     if simple := re.fullmatch(r'(\w+)=(?:(-?\d+\.?\d*)|"([\w .]*)")', text):
         return ((simple[1], _number(simple[2]) if simple[2] else simple[3]),)
+    if len(text) > MAX_TYPE_NESTING and '"' not in text and _deepest(text) > MAX_TYPE_NESTING:
+        raise ValueError(f"constants are nested over {MAX_TYPE_NESTING} deep")
     parsed: Any = _parser("attributes").parse(text)
     return parsed  # type: ignore[no-any-return]

@@ -236,11 +236,23 @@ class Builder(Emitter):
         known = self.items(lists[0])
         if known is not None:
             return self.make_list([at(i) for i in range(len(known))], item)
-        return self.repeat(
-            self.call("aten::len", lists[0]),
-            [self.make_list([], item)],
-            lambda i, carried: [self.call("irc::append", carried[0], at(i))],
-        )[0]
+        return self.tabulate(self.call("aten::len", lists[0]), at, item)
+
+    def tabulate(
+        self, length: Value, at: Callable[[Value], Value], item: Type = types.NEVER
+    ) -> Value:
+        """The list of `at(i)`. Its body is built once: `loop` would try it twice at each depth."""
+        counter = Value(types.INT, "i")
+        arm = self.capture(lambda: [at(counter)])
+        new = arm.outputs[0]
+        item = new.type if item is types.NEVER else types.join(types.vacant(item), new.type)
+        type_ = types.list_of(item if self.pure else item.erased)
+        carried, result = Value(type_, new.name or "list"), Value(type_, new.name or "list")
+        self.extend(arm, lambda: [TRUE, self.call("irc::append", carried, new, name=carried.name)])
+        operands = (length, TRUE, self.make_list([], item.erased))
+        body = Block((counter, carried), tuple(arm.nodes), tuple(arm.outputs))
+        self.nodes.append(Node(LOOP, operands, (result,), self.origin, (), (body,)))
+        return result
 
     def map_dict(self, function: Callable[[Value], Value], source: Value) -> Value:
         """The dict with the keys of `source`, each mapped to `function(key)`."""

@@ -24,6 +24,7 @@ from irc.ir.types import Type
 
 # Folding a list costs its length, so longer ones are left to run time.
 LONGEST_FOLDED_LIST = 64
+_LARGEST_FOLDED_COUNT = 1 << 12
 
 _SIGNATURES: dict[tuple[Any, ...], tuple[Op, Values]] = {}
 TABLE.caches.append(_SIGNATURES)
@@ -208,12 +209,15 @@ def _signature(kind: str, inputs: Values, pure: bool) -> tuple[Op, Values]:
 def _evaluate(expression: str, inputs: Values, type_: Type) -> Value | None:
     operands = [list(v) if isinstance(v, tuple) else v for v in map(constant, inputs)]
     sizes = [abs(v) for v in operands if isinstance(v, int)]
-    if type_.kind in ("List", "str") and "*" in expression and max(sizes, default=0) > 1 << 12:
-        return None  # A repetition that could fill the memory.
+    grows = "<<" in expression or (type_.kind in ("List", "str") and "*" in expression)
+    if grows and max(sizes, default=0) > _LARGEST_FOLDED_COUNT:
+        return None  # A shift or a repetition could fill the memory.
     try:
         result = as_function(expression, len(inputs))(*operands)
     except (ArithmeticError, LookupError, ValueError):
         return None
+    if isinstance(result, (list, str)) and len(result) > _LARGEST_FOLDED_COUNT:
+        return None  # Doubling it again and again could, too.
     items = result if isinstance(result, list) else [result]
     plain = all(
         item is None

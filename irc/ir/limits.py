@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 MAX_NESTING = 500  # Blocks within blocks.
+MAX_TYPE_NESTING = 1000
+MAX_TEXT_BYTES = 1 << 30
 _FRAMES_PER_BLOCK = 20
 
 

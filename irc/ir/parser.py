@@ -24,13 +24,15 @@ from irc.ir.untyped import guess_types
 
 _T = TypeVar("_T")
 
-_HEAD = r"(?:(%[^=]*(?:=[^=]*)*?)?=\s*)?"
-_ATTRIBUTES = r'(?:\[((?:[^"\]]++|"(?:[^"\\]|\\.)*+"|\])*?)\])?'
-_OPERANDS = r"\(\s*(%[^)]*(?:\)[^)]*)*?)?\)"
-_TRAILER = r"(?:, scope: (.*?))?(?:\s*#\s*(.*\S)?)?;?\s*"
-_NODE = re.compile(_HEAD + r"(\w+::\w+)" + _ATTRIBUTES + _OPERANDS + _TRAILER)
+# Each part is matched once and never reconsidered, so that a long line cannot take long to fail.
+_HEAD = r"(?>(?:(%[^=]*+(?:=[^=]*+)*?)?=\s*+)?(\w+::\w+|\^[^\[(]+))"
+_ATTRIBUTES = r'(?>\[((?:[^"\]]++|"(?:[^"\\]|\\.)*+"|\])*?)\](?=\())?'
+_OPERANDS = r"\(\s*+(%[^)]*+(?:\)[^)]*+)*?)?\)"
+_TRAILER = r"(?:, scope: ((?:\s*+[^\s#]++|(?<=\S)#)*+))?\s*+(?:#\s*(.*\S)?|;)?\s*"
+_NODE = re.compile(_HEAD + _ATTRIBUTES + _OPERANDS + _TRAILER)
 # The first parentheses of a Python op hold Python text, which need not be balanced.
-_PYTHON_NODE = re.compile(_HEAD + r"(\^[^\[(]+)" + _ATTRIBUTES + r"\((.*)\)" + _OPERANDS + _TRAILER)
+_PYTHON_TEXT = r"(?>\((.*)\)(?=\([%)]))"
+_PYTHON_NODE = re.compile(_HEAD + _ATTRIBUTES + _PYTHON_TEXT + _OPERANDS + _TRAILER)
 _LISTED = re.compile(r"[^(]*\((.*?)\)\s*[:{;]?\s*(?:#.*)?", re.DOTALL)
 _INNER_COMMENT = re.compile(r"[ \t]#.*")
 _NEXT_VALUE = re.compile(r"\s*(?:,|\n)\s*%")
@@ -156,7 +158,7 @@ class _Reader:
 
     def node(self, line: Token, nested: list[_Nested]) -> Node:
         attrs: Attributes = ()
-        if match := _NODE.fullmatch(line):
+        if (match := _NODE.fullmatch(line)) and match[2][0] != "^":
             results, kind, written, operands, scope, comment = match.groups()
         elif match := _PYTHON_NODE.fullmatch(line):
             results, kind, written, arguments, operands, scope, comment = match.groups()
@@ -254,7 +256,7 @@ class _Reader:
 
     def malformed(self, line: Token) -> Error:
         hint = "a node reads `%y : Type = ns::op[name=value](%x, ...)`"
-        head = re.match(_HEAD + r"(\w+::\w+)", line)
+        head = re.match(_HEAD, line)
         if not head:
             return self.error(line, line.rfind(" = ") + 3, "expected `= ns::op(...)`", hint)
         return self.error(line, head.end(), f"expected the operands of {head[2]}", hint)

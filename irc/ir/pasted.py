@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
+_LONGEST_LEAD = 200
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TORCH_LOG = re.compile(r"^[ \t]*\[(?:DUMP|UPDATE|DEBUG) [^\]\n]*\]", re.MULTILINE)
-_ODD_SPACE = re.compile(r'("(?:[^"\\\n]|\\.)*")|[\xa0\u2000-\u200a\u202f]')
-# What stands before `graph(` on its line: `Out[3]: `, `INFO:root:`, `[rank0]: `, `> `.
-_LEAD = re.compile(r"^(?![ \t]*(?:with |[%#=]))(.*?\S.*?)(?<!\w)(?=graph\([%)])", re.MULTILINE)
+_ODD_SPACE = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|[\xa0\u2000-\u200a\u202f]')
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -29,5 +28,11 @@ def cleaned(text: str) -> str:
 
 
 def _leads(text: str) -> set[str]:
-    starts = (text.rfind("\n", 0, found.start()) + 1 for found in re.finditer(r"graph\([%)]", text))
-    return {lead[1] for start in starts if (lead := _LEAD.match(text, start))}
+    """What stands before `graph(` on its line: `Out[3]: `, `INFO:root:`, `[rank0]: `, `> `."""
+    leads = set()
+    for found in re.finditer(r"graph\([%)]", text):
+        before = text[max(found.start() - _LONGEST_LEAD, 0) : found.start()]
+        lead = before.rpartition("\n")[2]
+        if lead.strip() and not re.match(r"\s*(?:with |[%#=])", lead) and re.search(r"\W$", lead):
+            leads.add(lead)
+    return leads

@@ -62,6 +62,11 @@ class Rewriter(Builder):
             inputs = tuple([get(value, value) for value in node.inputs])
             self.origin, self.original = node.origin, node
             outputs = visit(node if inputs == node.inputs else node.with_inputs(inputs))
+            if len(outputs) < len(node.outputs) and not (self.raised or node.op.writes):
+                cause = (
+                    f"{node.kind} has {len(node.outputs)} results here, but gives {len(outputs)}"
+                )
+                raise node.error(cause)
             env.update(zip(node.outputs, outputs))
         if self.raised:
             return [uninitialized(value.type) for value in block.outputs]
@@ -149,16 +154,16 @@ class Rewriter(Builder):
         return self.loop(trips, condition, carried, body, block, results=node.outputs)
 
     def _unrolls(self, loop: Node) -> bool:
-        """Short loops over sizes unroll, so that the lists they build become known."""
         (block,), (trips, condition) = loop.blocks, loop.inputs[:2]
         goes_on = self.env.get(block.outputs[0], block.outputs[0])
+        counted = condition is TRUE and goes_on is TRUE
         return (
-            isinstance(trips, Literal)
-            and trips.value <= _LONGEST_UNROLLED_LOOP
-            and condition is TRUE
-            and goes_on is TRUE
-            and not any(map(_is_heavy, walk(block.nodes)))
+            counted and isinstance(trips, Literal) and self.is_worth_unrolling(block, trips.value)
         )
+
+    def is_worth_unrolling(self, body: Block, trips: int) -> bool:
+        """Short loops over sizes unroll, so that the lists they build become known."""
+        return trips <= _LONGEST_UNROLLED_LOOP and not any(map(_is_heavy, walk(body.nodes)))
 
     def _rebuild_raise(self, node: Node) -> Values:
         self.fail(*(*node.inputs, NONE)[:2])

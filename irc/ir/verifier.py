@@ -114,6 +114,12 @@ def _check_schema(node: Node) -> None:
     given = [value.type.erased for value in node.inputs]
     if not node.op.schema.accepts(given) and not TABLE.resolve(node.kind, given).known:
         check_overload(node)
+    parameters = node.op.schema.parameters
+    if node.op.sharing is ops.Sharing.HOLDS and given and given[0].kind in ("List", "Dict"):
+        for parameter, value in zip(parameters[1:], node.inputs[1:]):  # Items, or more of them.
+            if types.contains(parameter.type, types.is_variable):
+                wanted = given[0].item if types.is_variable(parameter.type) else given[0]
+                _expect(node, [value], [wanted])
     results = node.op.schema.result_types(given)
     _count(node, "results", len(results), len(node.outputs))
     for value, type_ in zip(node.outputs, results):

@@ -87,11 +87,7 @@ def collect(out: Builder, source: Any) -> Value:
     if items.unrolls:
         count = constant(items.length)
         return out.make_list([as_value(out, items.at(literal(i))) for i in range(count)])
-    return out.repeat(
-        items.length,
-        [out.make_list([])],
-        lambda i, carried: [out.call("irc::append", carried[0], as_value(out, items.at(i)))],
-    )[0]
+    return out.tabulate(items.length, lambda i: as_value(out, items.at(i)))
 
 
 def _reduce(out: Builder, kind: str, source: Any, start: Value) -> Value:

@@ -27,8 +27,10 @@ _name = partial(gradient_name, suffix="tangent")
 
 
 def forward_mode(graph: Graph, wrt: Sequence[Value]) -> Graph:
-    """(inputs..., tangents...) -> (outputs..., updates..., tangents...). Needs a graph that is ready
-    for `reverse`."""
+    """(inputs..., tangents...) -> (outputs..., updates..., tangents...).
+
+    Needs a graph that is ready for `reverse`.
+    """
     nodes, copies = split_copies(graph)
     sweep = _Sweep(Facts(graph.inputs, nodes))
     taken = {value.name for value in graph.inputs}
