@@ -164,8 +164,10 @@ def allocate(
 ) -> View:
     if dtype == np.float16:
         raise Unsupported("it computes in float16")
-    if min(shape, default=0) < 0 or math.prod(shape) >= 1 << 48:
-        raise ValueError("no tensor has these sizes")
+    if min(shape, default=0) < 0:
+        raise ValueError("a size is negative")
+    if math.prod(shape) >= 1 << 40:
+        raise Unsupported("its buffers do not fit in memory")
     sizes = tuple(shape)
     return View(Buffer(dtype, math.prod(sizes), role), sizes, dense_strides(sizes, order))
 

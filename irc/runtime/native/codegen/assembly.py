@@ -146,10 +146,18 @@ class Module:
     def __init__(self) -> None:
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
+        self._by_body: dict[str, Function] = {}
 
     def function(self, result: str, *parameters: str, name: str | None = None) -> Function:
         self.functions.append(Function(self, name or f"f{len(self.functions)}", result, parameters))
         return self.functions[-1]
+
+    def merged(self, function: Function) -> Function:
+        """An earlier function with the same code, in place of this latest one."""
+        first = self._by_body.setdefault(str(function).partition("(")[2], function)
+        if first is not function:
+            self.functions.remove(function)
+        return first
 
     def __str__(self) -> str:
         defined = {function.name for function in self.functions}

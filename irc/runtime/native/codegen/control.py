@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irc.runtime.native.codegen.assembly import Function, Module, Term
-from irc.runtime.native.codegen.memory import Frame, Plan
+from irc.runtime.native.codegen.memory import Frame, KernelFrame, Plan
 from irc.runtime.native.codegen.nests import write_assign, write_nest
 from irc.runtime.native.codegen.operations import fail_if
 from irc.runtime.native.codegen.threads import dispatcher
@@ -26,9 +26,11 @@ from irc.runtime.native.statements import (
     Status,
     Tiles,
     Transposition,
+    walk,
 )
 from irc.runtime.native.views import View
 
+_INLINED_WORK = 2048
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
 
 
@@ -38,9 +40,7 @@ class ProgramWriter:
     def __init__(self, module: Module, plan: Plan) -> None:
         self.module, self.plan = module, plan
         self.function: Function = module.function("i64", "ptr")
-        self.frame = Frame(
-            plan, self.function, self.function.parameters[0], self.function.integer(0)
-        )
+        self.frame = Frame(plan, self.function)
         self.callbacks: list[Any] = []  # They must live as long as the code.
         self.interruptions: list[BaseException] = []
 
@@ -79,20 +79,27 @@ class ProgramWriter:
             self._call(statement)
 
     def _kernel(self, statement: Nest | Tiles | Transposition) -> None:
-        frame = self.frame
+        """Large ones get functions of their own, as LLVM is slow on one long function."""
+        function, parts = self.function, list(walk([statement]))
+        work = sum(view.size for part in parts for view in part.targets())
+        if (work < _INLINED_WORK and not statement.parallel) or any(p.has_effect for p in parts):
+            _write_kernel(self.frame, statement)
+            return
+        frame = KernelFrame(self.plan, self.module.function("void", "ptr", "i64"))
+        _write_kernel(frame, statement)
+        frame.function.finish()
+        kernel = Term(function, f"@{self.module.merged(frame.function).name}", "ptr")
+        table = self._table([self.frame.base(buffer) for buffer in frame.table])
         if statement.parallel:
-            job = self.module.function("void", "ptr", "i64")
-            frame = Frame(self.plan, job, *job.parameters)
-        if isinstance(statement, Nest):
-            write_nest(frame, statement)
-        elif isinstance(statement, Tiles):
-            write_tiles(frame, statement)
+            function.call(function.pointer(dispatcher()), [kernel, table], "void")
         else:
-            write_transposition(frame, statement)
-        if statement.parallel:
-            job.finish()
-            operands = [Term(self.function, f"@{job.name}", "ptr"), self.frame.arena]
-            self.function.call(self.function.pointer(dispatcher()), operands, "void")
+            function.call(kernel, [table, function.integer(0)], "void")
+
+    def _table(self, pointers: list[Term]) -> Term:
+        table = self.function.reserve(f"[{len(pointers)} x ptr]")
+        for index, pointer in enumerate(pointers):
+            table.advanced("ptr", index).store(pointer)
+        return table
 
     def _call(self, call: Call) -> None:
         views, interruptions = [*call.given, *call.results], self.interruptions
@@ -108,11 +115,18 @@ class ProgramWriter:
             return Status.DONE
 
         self.callbacks.append(_Callback(callback))
-        table = self.function.reserve(f"[{len(views)} x ptr]")
-        for index, view in enumerate(views):
-            table.advanced("ptr", index).store(self.frame.address(view))
+        table = self._table([self.frame.address(view) for view in views])
         callee = self.function.pointer(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value or 0)
         fail_if(self.function.call(callee, [table], "i64").test("ne", Status.DONE))
+
+
+def _write_kernel(frame: Frame, statement: Nest | Tiles | Transposition) -> None:
+    if isinstance(statement, Nest):
+        write_nest(frame, statement)
+    elif isinstance(statement, Tiles):
+        write_tiles(frame, statement)
+    else:
+        write_transposition(frame, statement)
 
 
 def _array_at(address: int, view: View) -> Any:

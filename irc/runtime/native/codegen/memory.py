@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from irc.runtime.native.codegen.assembly import Function, Term, element_type
 from irc.runtime.native.machine import CACHE_LINE, THREADS
-from irc.runtime.native.statements import PART, Block, Repeat, walk
+from irc.runtime.native.statements import PART, Block, Nest, Repeat, walk
 from irc.runtime.native.views import Buffer, Role, View
 
 _LARGEST_ON_STACK = 256
@@ -35,7 +35,6 @@ class Plan:
         self.offsets: dict[Buffer, int] = {}
         self.constants: list[Buffer] = []
         self._spans: dict[Buffer, list[int]] = {}  # The first and the last time that it matters.
-        self._threaded: set[Buffer] = set()
         self._clock = 0
         self._survey(program)
         planned, stack = [], 0
@@ -45,7 +44,7 @@ class Plan:
                 self.constants.append(buffer)
             elif buffer.within and _bytes(buffer) <= buffer.dtype.itemsize:
                 continue
-            elif small and stack < _STACK_BYTES and (buffer.within or buffer not in self._threaded):
+            elif small and stack < _STACK_BYTES:
                 stack += _lines(_bytes(buffer))
             elif buffer.is_ours:
                 planned.append(buffer)
@@ -61,12 +60,10 @@ class Plan:
         seen: set[Buffer] = set()
         for statement in block:
             start = self._clock = self._clock + 1
-            flat = getattr(statement, "parallel", None) is not None
+            flat = isinstance(statement, Nest)
             inner = walk([statement]) if flat else [statement]
             touched = {view.buffer: None for each in inner for view in each.touches()}
             touched.pop(PART, None)
-            if getattr(statement, "parallel", False):
-                self._threaded.update(touched)
             for buffer in touched:
                 self._spans.setdefault(buffer, [start, start])[1] = start
             for child in () if flat else statement.blocks():
@@ -99,33 +96,34 @@ class Plan:
 
 
 class Frame:
-    """The addresses of the buffers in one function, which runs one share of the work."""
+    """The addresses of the buffers in the program's main function."""
 
-    def __init__(self, plan: Plan, function: Function, arena: Term, part: Term) -> None:
-        self.plan, self.function, self.arena, self.part = plan, function, arena, part
+    def __init__(self, plan: Plan, function: Function) -> None:
+        self.plan, self.function = plan, function
+        self.part = function.integer(0)  # Which share of a parallel loop the function runs.
         self._bases: dict[Buffer, Term] = {}
 
-    def _base(self, buffer: Buffer) -> Term:
-        plan, function = self.plan, self.function
+    def base(self, buffer: Buffer) -> Term:
+        if buffer not in self._bases:
+            with self.function.at_entry():
+                self._bases[buffer] = self._locate(buffer)
+        return self._bases[buffer]
+
+    def _locate(self, buffer: Buffer) -> Term:
+        plan, function, arena = self.plan, self.function, self.function.parameters[0]
         if buffer.role is Role.CONSTANT:
             return function.pointer(buffer.data.ctypes.data)
         if buffer in plan.arrays:
-            return self.arena.advanced("ptr", plan.arrays[buffer]).load("ptr")
+            return arena.advanced("ptr", plan.arrays[buffer]).load("ptr")
         if buffer in plan.offsets:
-            arena = (
-                self.arena.advanced("i8", self.part * plan.scratch) if buffer.within else self.arena
-            )
             return arena.advanced("i8", plan.offsets[buffer])
         type_ = f"[{buffer.size} x {element_type(buffer.dtype)}]"
         return function.reserve(type_, CACHE_LINE if buffer.size > 1 else 8)
 
     def address(self, view: View, counters: Sequence[Term] = ()) -> Term:
         """Of the element at these counters along the first axes, and at zero along the rest."""
-        if view.buffer not in self._bases:
-            with self.function.at_entry():
-                self._bases[view.buffer] = self._base(view.buffer)
         element = element_type(view.dtype)
-        pointer = self._bases[view.buffer].advanced(element, view.offset)
+        pointer = self.base(view.buffer).advanced(element, view.offset)
         for variable, stride in view.terms:
             index = self.part if variable is PART else self.read(View(variable, (), ()))
             pointer = pointer.advanced(element, index * stride)
@@ -151,6 +149,23 @@ class Frame:
                 number.binary("udiv", math.prod(sizes[axis + 1 :])).binary("urem", size)
                 for axis, size in enumerate(sizes)
             ]
+
+
+class KernelFrame(Frame):
+    """Those in a function that takes a table of addresses and its part. Its code is thus the same
+    for each of a model's equal layers."""
+
+    def __init__(self, plan: Plan, function: Function) -> None:
+        super().__init__(plan, function)
+        self.part = function.parameters[1]
+        self.table: list[Buffer] = []
+
+    def _locate(self, buffer: Buffer) -> Term:
+        if buffer.within and buffer not in self.plan.offsets:
+            return super()._locate(buffer)
+        pointer = self.function.parameters[0].advanced("ptr", len(self.table)).load("ptr")
+        self.table.append(buffer)
+        return pointer.advanced("i8", self.part * self.plan.scratch) if buffer.within else pointer
 
 
 def moved(pointer: Term, view: View, counters: Sequence[Term | None]) -> Term:

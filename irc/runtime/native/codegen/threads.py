@@ -1,8 +1,8 @@
 """The worker threads, which all compiled graphs share.
 
-A job is a function and its arena, to be run once for each part. Whoever is awake claims parts, the
-caller too, so a job never waits for a thread to wake, and a forked child works alone. Workers spin
-briefly between jobs, and then sleep on a lock.
+A job is a kernel and its table of addresses, to be run once for each part. Whoever is awake claims
+parts, the caller too, so a job never waits for a thread to wake, and a forked child works alone.
+Workers spin briefly between jobs, and then sleep on a lock.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _PAUSE = (
 _SOURCE = """
 @busy = internal global i64 0, align 64
 @job = internal global ptr null, align 64
-@arena = internal global ptr null
+@table = internal global ptr null
 @unclaimed = internal global i64 0
 @finished = internal global i64 0, align 64
 @sleepers = internal global [{parts} x {{i64, ptr}}] zeroinitializer, align 64
@@ -43,9 +43,9 @@ try:
   br i1 %won, label %run, label %again
 run:
   %job = load ptr, ptr @job
-  %arena = load ptr, ptr @arena
+  %table = load ptr, ptr @table
   %part = sub i64 {parts}, %left
-  call void %job(ptr %arena, i64 %part)
+  call void %job(ptr %table, i64 %part)
   atomicrmw add ptr @finished, i64 1 release
   br label %again
 again:
@@ -97,20 +97,20 @@ define void @start(i64 %worker) {{
   ret void
 }}
 
-define void @dispatch(ptr %job, ptr %arena) {{
+define void @dispatch(ptr %job, ptr %table) {{
 start:
   %taken = atomicrmw xchg ptr @busy, i64 1 acquire
   %free = icmp eq i64 %taken, 0
   br i1 %free, label %post, label %alone
 alone:
   %part = phi i64 [0, %start], [%next, %alone]
-  call void %job(ptr %arena, i64 %part)
+  call void %job(ptr %table, i64 %part)
   %next = add i64 %part, 1
   %more = icmp slt i64 %next, {parts}
   br i1 %more, label %alone, label %done
 post:
   store ptr %job, ptr @job
-  store ptr %arena, ptr @arena
+  store ptr %table, ptr @table
   store atomic i64 1, ptr @finished monotonic, align 8
   store atomic i64 {workers}, ptr @unclaimed seq_cst, align 8
   br label %look
@@ -130,7 +130,7 @@ looked:
   %others = icmp slt i64 %following, {parts}
   br i1 %others, label %look, label %first
 first:
-  call void %job(ptr %arena, i64 0)
+  call void %job(ptr %table, i64 0)
   br label %help
 help:
   %helped = call i1 @claim()
@@ -155,7 +155,7 @@ done:
 
 @cache
 def dispatcher() -> int:
-    """The address of `dispatch(job, arena)`. The first call starts the workers."""
+    """The address of `dispatch(job, table)`. The first call starts the workers."""
     parts = machine.THREADS
     engine: Any = machine.load(
         _SOURCE.format(parts=parts, workers=parts - 1, spins=_SPINS, pause=_PAUSE)

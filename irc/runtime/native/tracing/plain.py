@@ -79,6 +79,8 @@ class PlainOps:
             value = self.lists.adopt(value, None)
         if isinstance(value, Tape):
             value = self.lists.items(value)
+        if value is NEVER:
+            raise ValueError("the value is not set")
         if value is TEXT:
             raise Unsupported("a string depends on the data")
         return list(map(self.opened, value)) if isinstance(value, list) else value
@@ -128,7 +130,9 @@ class PlainOps:
         if op is ops.DICT:
             return dict(zip(known(self.out, given[::2]), given[1::2]))
         if op is ops.CAST:
-            return given[0] if node.outputs[0].type.kind == "Optional" else self.present(given[0])
+            if node.outputs[0].type.kind in ("Optional", "NoneType"):
+                return given[0]
+            return NEVER if given[0] is None else self.present(given[0])
         if op in (ops.LIST_UNPACK, ops.TUPLE_UNPACK):
             return self._items(given[0])
         raise Unsupported(f"it has {node.kind}")
