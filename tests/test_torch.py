@@ -216,6 +216,17 @@ def test_random_draws_follow_the_seed_and_are_made_once(backend):
     assert compiled(x).equal(y)
 
 
+def recurrence(xs, w):
+    h = xs[0]
+    for x in xs:
+        h = (h.mm(w.t()) + x).tanh()
+    return h.mm(w.t())
+
+
+def test_the_gradient_of_a_transposed_weight():
+    agrees(recurrence, [(leaf(3, 2, 4), leaf(4, 4)), (leaf(2, 5, 4), leaf(4, 4))])
+
+
 def noisy_walk(x, steps: int):
     for _ in range(steps):
         x = x * x * torch.rand_like(x)

@@ -27,6 +27,7 @@ from irc.torch.arrays import on_tensors
 from irc.torch.binding import Binding, Unpacking
 from irc.torch.flags import with_flags
 from irc.torch.source import to_function
+from irc.torch.transposes import transpose_operands
 
 Function = Callable[..., Sequence[Any]]
 _LOSSES = ([types.tensor(DType.Float, ())], [types.tensor(DType.Double, ())])
@@ -152,6 +153,8 @@ class Plan:
         self, graph: Graph, name: str, saved: int = 0, given: int | None = None
     ) -> Function:
         """PyTorch sees neither its first `saved` inputs, nor its results past `given`."""
+        if self.options.backend == "torch" and name == "backward":
+            graph = transpose_operands(graph)
         # No guards: the form of the call has decided all that they would test.
         emitted = emit(graph, (), self.options.dialect)
         if self.options.backend == "torch":
