@@ -275,7 +275,7 @@ def test_a_trace_computes_its_sizes_with_tensors():
         batch, width = x.size()
         steps = torch.arange(width // 2)
         steps[0] = 1
-        return x.view(batch * 2, width // 2)[:, steps] / width**0.5
+        return x.view(batch * 2, width // 2)[:, steps] / (width + 1)
 
     check(heads, (D(3, 8),), (D(2, 6),), trace=True)
 
