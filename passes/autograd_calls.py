@@ -83,7 +83,7 @@ def _held_grads(graph: Graph) -> set[Value]:
 
 
 class _Unroller(Rewriter):
-    """`for p in [self.a, self.b]: ... p.grad` is unrolled, so that it is plain whose `.grad` it is."""
+    """`for p in [self.a, self.b]: ... p.grad` is unrolled, to show whose `.grad` it is."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()

@@ -48,6 +48,10 @@ def _asked(call: Node) -> Sequence[Value]:
 class _History:
     def __init__(self, graph: Graph) -> None:
         self.defs = {value: node for node in walk(graph.nodes) for value in node.outputs}
+        blocks = [graph, *(block for node in walk(graph.nodes) for block in node.blocks)]
+        self._block_of: dict[Node | Value, Block] = {
+            key: block for block in blocks for node in block.nodes for key in (node, *node.outputs)
+        }
         self.tracked: set[Value] = set()
         self._parents: defaultdict[Value, list[Value]] = defaultdict(list)
         self._names: defaultdict[Value, list[Value]] = defaultdict(list)  # Older names, maybe.
@@ -78,6 +82,9 @@ class _History:
             if others and others & _closure(call.inputs[:1], self._parents, avoiding=base):
                 cause = f"{base} may be a tensor that the outputs also use under another name"
                 raise call.error(cause, _HINT)
+            if base.type.kind != "Tensor" and self._has_related_items(base, others):
+                cause = f"an item of {base} may repeat another, or be computed from one"
+                raise call.error(cause, "keep the tensor in a variable of its own, and name that")
         history = _closure(call.inputs[:1], self._parents) if loops else set()
         for loop in loops:
             inside = {v for node in walk([loop]) for b in node.blocks for v in b.inputs}
@@ -87,6 +94,24 @@ class _History:
             if any(base in earlier and base not in inside for base in bases):
                 cause = "this gradient would flow through earlier trips of the loop around it"
                 raise call.error(cause, "detach what the loop carries, or take it after the loop")
+
+    def _has_related_items(self, container: Value, older_names: set[Value]) -> bool:
+        """A container's gradient has only what flows back through reads of that very version."""
+        for node in filter(None, map(self.defs.get, (container, *older_names))):
+            if node.op.sharing is not Sharing.HOLDS:
+                continue
+            if node.kind == "aten::mul":
+                return True
+            parts = [v for v in node.inputs if v.type.holds_tensor and not isinstance(v, Constant)]
+            for i, part in enumerate(parts if len(parts) > 1 else ()):
+                reached = _closure(self._parents.get(part, ()), self._parents, avoiding=container)
+                if part in self._names or self._block_of.get(part) is not self._block_of[node]:
+                    reached.add(part)  # It is not made anew each time that this node runs.
+                if part.type.kind == "Tensor" or node.kind == "aten::add":
+                    others = _closure(parts[:i] + parts[i + 1 :], self._names)
+                    if part in parts[:i] or not others.isdisjoint(reached - {container}):
+                        return True
+        return False
 
 
 def _closure(

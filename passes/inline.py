@@ -62,7 +62,7 @@ def _is_whole(node: Node) -> bool:
         if node.kind in _CHECKS and [value.type for value in node.outputs[-1:]] != [types.BOOL]:
             return False
         passed = node.outputs[: len(node.outputs) - (node.kind in _CHECKS)]
-        return all(
+        return len(passed) <= len(node.inputs) and all(
             types.accepts(b.type.erased, a.type.erased)
             or types.accepts(a.type.erased, b.type.erased)
             for a, b in zip(node.inputs, passed)

@@ -77,7 +77,7 @@ class _Lifter(Threading):
                 name = node.attr("name") or next(names.get(v, v.name) for v in (*node.inputs, NONE))
                 raise node.error(
                     f"the body of the call to '{name}' is not in the text",
-                    "print the model's `.inlined_graph`, not its `.graph`, and use no torch.jit.fork",
+                    "print the model's `.inlined_graph`, not its `.graph`; torch.jit.fork has none",
                 )
             if node.op is ops.CREATE_OBJECT:
                 self.paths[node.outputs[0]] = (node.outputs[0], "")

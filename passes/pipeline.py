@@ -1,7 +1,8 @@
 """The named passes, and their composition.
 
 Each named pass takes any graph and gives one that PyTorch can run or has printed. So any order
-works: a pass that needs a graph without writes removes them itself, and puts them back.
+works, if gradients are taken before ops are decomposed. A pass that needs a graph without writes
+removes them itself, and puts them back.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ def _lower_autograd(graph: Graph, options: Options) -> Graph:
 
 def _specialized(graph: Graph, options: Options, dialect: str) -> Graph:
     program = Program(graph, options.wrt, options.static)
-    graph = program.runnable() if program.takes_gradients else program.graph
+    graph = program.runnable()
     given = observed_input_types(graph, options.inputs, options.static) if options.inputs else None
     graph = without_dead_code(specialize(graph, given, static=options.static))
     return emit(graph, graph.inputs, dialect)
@@ -119,6 +120,7 @@ PASSES = {
     "dce": Pass(lambda graph, _: dce(graph), "drop unused nodes and unseen writes"),
     "fold": Pass(lambda graph, _: fold(graph), "compute what constants decide"),
 }
+_EMITTING = ("lower-autograd", "specialize", "differentiate")  # These give the chosen dialect.
 
 
 class Pipeline:
@@ -143,6 +145,13 @@ class Pipeline:
         for each in passes:
             if not callable(each):
                 choose("pass", each, PASSES)
+        last = max((i for i, each in enumerate(passes) if each == "differentiate"), default=0)
+        lowering = {"decompose", *(_EMITTING if dialect == "core" else ())}
+        for each in (each for each in passes[:last] if each in lowering):
+            raise Error(
+                f"differentiate must run before {each} leaves the core dialect",
+                hint="primitives keep an op's values, but not its gradient at kinks like relu(0)",
+            )
         names = None if wrt is None else tuple(wrt.split(",") if isinstance(wrt, str) else wrt)
         self.passes, self.options = passes, Options(names, inputs, dialect, static, recompute)
         self.verify_each, self.after_each = verify_each, after_each

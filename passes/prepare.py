@@ -12,6 +12,7 @@ from irc.ir.types import Type
 from irc.ir.verifier import verify
 from irc.passes.devices import follow_inputs
 from irc.passes.grad_mode import AUTOGRAD_CALLS, resolve_grad_mode
+from irc.passes.identity import settle_identity
 from irc.passes.inline import inline
 from irc.passes.lift import lift_attributes, lift_constants
 from irc.passes.rebinding import rebind
@@ -39,7 +40,7 @@ def as_function(graph: Graph, static: bool = False) -> Graph:
         from irc.passes.enums import enums_as_names
 
         graph = enums_as_names(graph)
-    for step in (lift_constants, read_trace, follow_inputs, rebind):
+    for step in (lift_constants, read_trace, follow_inputs, settle_identity, rebind):
         graph = step(graph)
     return resolve_grad_mode(assume_sizes(graph) if static else graph)
 

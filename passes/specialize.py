@@ -30,7 +30,7 @@ def specialize(
 
 
 def _with_distinct_outputs(old: Graph, new: Graph, out: Expander) -> Graph:
-    """Results that were new tensors stay so: a caller may write one, and must not change another."""
+    """Results that were new tensors stay so: a write to one must not change another."""
     made = {
         v
         for node in old.nodes

@@ -91,13 +91,27 @@ def _frozen_inputs(graph: Graph) -> set[Value]:
     return {value for value in unmarked if value in never and value not in maybe}
 
 
+def _without_history(graph: Graph) -> set[Value]:
+    """A view or an in-place result is marked 0 only if its operand has no history at all."""
+    return {
+        node.inputs[0]
+        for node in walk(graph.nodes)
+        if (node.op.sharing is Sharing.VIEW or node.op.writes == (0,))
+        and node.op.differentiable
+        and node.kind not in ("aten::detach_", "aten::requires_grad_")
+        and _mark(node) is False
+    }
+
+
 def _stops(graph: Graph, frozen: set[Value]) -> set[Node]:
     """The nodes whose results are marked 0 though an operand required grad."""
     required = {v for v in graph.inputs if v not in frozen and may_require_grad(v.type)}
     bases: dict[Value, Value] = {}
-    stops, given = set(), set(graph.inputs)
+    stops, given, cleared = set(), set(graph.inputs), _without_history(graph)
     for node in walk(graph.nodes):
         op, mark = node.op, _mark(node)
+        if node.kind in _UNRELIABLE and node.outputs[0] in cleared:
+            mark = False
         fed = any(v in required or bases.get(v) in required for v in differentiable_inputs(node))
         if (
             op.sharing is Sharing.HOLDS
@@ -116,11 +130,8 @@ def _stops(graph: Graph, frozen: set[Value]) -> set[Node]:
             required.update(
                 bases.get(node.inputs[i], node.inputs[i]) for i in op.writes if op.returns_written
             )
-        if (
-            op.differentiable
-            and (op.sharing is Sharing.VIEW or op.returns_written)
-            and node not in stops
-        ):
+        shares = op.sharing in (Sharing.VIEW, Sharing.MAYBE) or op.returns_written
+        if op.differentiable and shares and node.inputs and node not in stops:
             base = node.inputs[op.writes[0] if op.writes else 0]
             bases.update(dict.fromkeys(node.outputs, bases.get(base, base)))
     return stops

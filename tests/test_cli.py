@@ -299,7 +299,7 @@ def test_diff_options_reach_the_compiler(flag, options):
 def test_diff_with_a_profile():
     np.savez("in.npz", x=floats(1, 2))
     text = cli("diff g.ir --emit forward --inputs in.npz --set y=[3.0,4.0]", PRODUCT).stdout
-    assert "the input 'y.1' must be a float32 tensor of 1 dimension" in text
+    assert "the input 'y.1' must be a 1-d float32 tensor" in text
 
 
 def test_the_joint_graph_runs():

@@ -85,6 +85,10 @@ def test_facts(op):
             for tensor in leaves(results):
                 assert tensor.untyped_storage().data_ptr() not in storages, f"{call.text} aliases"
                 assert not torch._debug_has_internal_overlap(tensor) == 1, f"{call.text} overlaps"
+        if args and results and results[0] is args[0] and torch.is_tensor(args[0]):
+            assert op.returns_self or op.writes or not op.differentiable, (
+                f"{call.text} returns its operand"
+            )
         if op.layout.name != "UNKNOWN" and op.sharing is Sharing.FRESH:
             assert all(t.is_contiguous() for t in leaves(results)), f"{call.text}: layout"
         if op.writes:

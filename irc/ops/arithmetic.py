@@ -7,7 +7,7 @@ from typing import Any
 from irc.ir.op import Layout, Sharing, View
 from irc.ops.inference import promotes, same
 from irc.ops.pointwise import PAIRS, REAL_PAIR, alias, as_tensor, derivative
-from irc.ops.registry import binary, decomposition, rule, unary
+from irc.ops.registry import always, binary, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
 _PROMOTES: dict[str, Any] = {"pointwise": True, "typing": promotes(2), "samples": PAIRS}
@@ -163,6 +163,7 @@ def from_the_nearer_end(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     sharing=Sharing.VIEW,
     view=View.WHOLE,
     layout=Layout.FOLLOWS,
+    returns_self=always,
     samples="T(2, 3); I(2)",
 )
 def itself(self: Tensor) -> Tensor:

@@ -237,6 +237,17 @@ def batch_norm(input: Tensor, *rest: Any) -> Tensor:
 
 
 @decomposition(
+    f"aten::_batch_norm_impl_index({_OPERANDS}, {_OPTIONAL}, bool training, {_RATES},"
+    " bool cudnn_enabled) -> (Tensor, Tensor, Tensor, Tensor, int)",
+    samples=f"{_SAMPLE}, True, 0.3, 0.01, True",
+    **_WRITING,
+)
+def with_index(input: Tensor, *rest: Any) -> Any:
+    """The form in an executor's optimized graph."""
+    return *_normalize(input, *rest[:7]), input.new_zeros([0], dtype=DType.Byte), 0
+
+
+@decomposition(
     f"aten::_batch_norm_with_update({_OPERANDS}, {_WRITTEN}, {_RATES})"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     samples=f"{_SAMPLE}, 0.3, 0.01",

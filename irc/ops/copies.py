@@ -57,6 +57,8 @@ def put(self: Tensor, value: Tensor, accumulate: bool, path: str, *args: Any) ->
 
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
         part = _follow(grad, path, *args) if result.is_floating_point() else None
+        if part is not None and path != "":  # The view may have more dimensions than `self`.
+            part = aten._grad_sum_to_size(part, value.size())
         if accumulate:
             return grad, part
         return internal.put(grad, grad.new_zeros([]), False, path, *args), part

@@ -207,11 +207,16 @@ def as_tensor(data: Any, dtype: int | None, device: Any) -> Tensor:
     return aten.tensor(data, dtype=dtype, device=device)
 
 
+def _has_dtype(data: Tensor, dtype: int | None, device: Any) -> bool:
+    return (dtype is None or dtype == data.dtype) and (device is None or device == data.device)
+
+
 @decomposition(
     f"aten::as_tensor(Tensor(a) data, *, {_PLACED}) -> Tensor(a)",
     typing=lambda data, dtype, _: tensor(dtype_from(dtype, data.type.dtype), data.type.shape),
     sharing=Sharing.MAYBE,
     layout=Layout.FOLLOWS,
+    returns_self=_has_dtype,
     samples="T(2); F(2), dtype=7",
 )
 def tensor_as_tensor(data: Tensor, dtype: int | None, device: Any) -> Tensor:

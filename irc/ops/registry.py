@@ -68,6 +68,11 @@ def decomposition(*schemas: str, **facts: Any) -> Callable[[Script], Declaration
     return lambda script: declare(*schemas, decomposition=script, **facts)
 
 
+def always(*operands: Any) -> bool:
+    """The `returns_self` of an op that is the identity."""
+    return True
+
+
 def unary(name: str, *more: str) -> str:
     """The schema of an op on one tensor, with `more` parameters."""
     return f"aten::{name}({', '.join(['Tensor self', *more])}) -> Tensor"

@@ -36,8 +36,13 @@ def broadcast_to(self: Tensor, size: list[int]) -> Tensor:
     return self.expand(size)
 
 
+def _has_size(self: Tensor, size: list[int]) -> bool:
+    return self.size() == size
+
+
 @decomposition(
     unary("sum_to_size", "SymInt[] size"),
+    returns_self=_has_size,
     sharing=Sharing.MAYBE,
     samples="T(2, 3, 2), [3, 1]; T(2), [2]; T(2), []; B(2), [1]; B(2), [2]",
     layout=Layout.FOLLOWS,
@@ -70,9 +75,13 @@ def _at_least(rank: int) -> None:
         matrix = self.unsqueeze(0) if self.dim() == 1 else self
         return matrix.unsqueeze(-1) if rank == 3 else matrix
 
+    def has_rank(self: Tensor) -> bool:
+        return self.dim() >= rank
+
     declare(
         unary(name),
         decomposition=padded,
+        returns_self=has_rank,
         typing=same_dtype,
         sharing=Sharing.MAYBE,
         samples="T(); T(2); T(2, 3); T(1, 2, 3)",

@@ -41,6 +41,10 @@ def _if_same_int(result: Value) -> Any:
 _on_two_numbers("aten::add", "{0} + {1}", fold=_identity_on(ZERO, True))
 _on_two_numbers("aten::sub", "{0} - {1}", fold=_identity_on(ZERO, False))
 _on_two_numbers("aten::mul", "{0} * {1}", fold=_identity_on(ONE, True))
+plain(  # An executor's unrolled loops use it.
+    "aten::__round_to_zero_floordiv.int(int a, int b) -> int",
+    "({0} // {1} if ({0} < 0) == ({1} < 0) else -(-{0} // {1}))",
+)
 _on_two_numbers("aten::floordiv", "{0} // {1}", fold=_identity_on(ONE, False))
 _on_two_numbers("aten::remainder", "{0} % {1}")
 _on_two_numbers("aten::div", "divide({0}, {1})", "float")

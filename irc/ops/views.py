@@ -11,7 +11,7 @@ from irc.ir.nodes import NONE, Value
 from irc.ir.op import Layout, Sharing, View
 from irc.ir.types import Shape, Type, tensor
 from irc.ops.inference import axis, of_rank, same, same_dtype, same_rank, shape_from
-from irc.ops.registry import declare, decomposition, rule
+from irc.ops.registry import always, declare, decomposition, rule
 from irc.script import Rule, Tensor, aten, original
 
 
@@ -121,7 +121,7 @@ def reversed_dimensions(self: Tensor) -> Tensor:
 
 
 @decomposition(
-    *map(view_schema, ("alias", "lift_fresh")),
+    view_schema("alias"),
     typing=same,
     view=View.WHOLE,
     layout=Layout.FOLLOWS,
@@ -129,6 +129,17 @@ def reversed_dimensions(self: Tensor) -> Tensor:
 )
 def alias(self: Tensor) -> Tensor:
     return self
+
+
+declare(
+    view_schema("lift_fresh"),
+    decomposition=alias,
+    returns_self=always,
+    typing=same,
+    view=View.WHOLE,
+    layout=Layout.FOLLOWS,
+    samples="T(2)",
+)
 
 
 # Dimensions of size one
@@ -262,12 +273,17 @@ def _flatten_type(self: Value, start_dim: Value, end_dim: Value) -> Type:
     return with_shape(self, of_rank(max(rank, 1) - (last - first)))
 
 
+def _spans_one(self: Tensor, start_dim: int, end_dim: int) -> bool:
+    return self.dim() > 0 and wrapped(start_dim, self.dim()) == wrapped(end_dim, self.dim())
+
+
 @declare(
     view_schema("flatten.using_ints", "int start_dim=0", "int end_dim=-1"),
+    returns_self=_spans_one,
     rule=reshape_rule,
     typing=_flatten_type,
     sharing=Sharing.MAYBE,
-    samples="T(2, 3, 4), 1; T(); T(2, 0, 4), 0, -2",
+    samples="T(2, 3, 4), 1; T(); T(2, 0, 4), 0, -2; T(3)",
     **RESHAPES,
 ).decomposition
 def flatten(self: Tensor, start_dim: int, end_dim: int) -> Tensor:
@@ -347,4 +363,9 @@ def already_of_size(self: Tensor, size: list[int] | None) -> bool:
     return size is None or self.size() == size
 
 
-sum_to_size.fold(lambda out, self, size: self if size is NONE else same_shape(out, self, size))
+@sum_to_size.fold
+def needless_sum(out: Builder, self: Value, size: Value) -> Value | None:
+    earlier = out.definition(self, "aten::_grad_sum_to_size")
+    if size is NONE or (earlier and earlier.inputs[1] is size):
+        return self
+    return same_shape(out, self, size)

@@ -140,6 +140,10 @@ class _Heap(Threading):
 
     def _check(self) -> None:
         """Refuse what even the run cannot decide."""
+        for node in self.conflicts.live.position:
+            asked = {"aten::grad": node.inputs[1:2], "irc::grad": node.inputs[4:]}.get(node.kind)
+            if asked and self.level(types.TENSOR) and not self.entangled.isdisjoint(asked):
+                raise self._refusal(node, "takes a gradient with respect to what it may change")
         strided = []
         for node in self.nodes_of:
             op, unsure = node.op, node.op.sharing is Sharing.MAYBE and node not in self.copying
