@@ -131,15 +131,16 @@ def alias(self: Tensor) -> Tensor:
     return self
 
 
-declare(
+@decomposition(
     view_schema("lift_fresh"),
-    decomposition=alias,
     returns_self=always,
     typing=same,
     view=View.WHOLE,
     layout=Layout.FOLLOWS,
     samples="T(2)",
 )
+def lift_fresh(self: Tensor) -> Tensor:
+    return self
 
 
 # Dimensions of size one
