@@ -117,8 +117,13 @@ class Frame:
             return arena.advanced("ptr", plan.arrays[buffer]).load("ptr")
         if buffer in plan.offsets:
             return arena.advanced("i8", plan.offsets[buffer])
-        type_ = f"[{buffer.size} x {element_type(buffer.dtype)}]"
-        return function.reserve(type_, CACHE_LINE if buffer.size > 1 else 8)
+        element = element_type(buffer.dtype)
+        if buffer.size != 1:
+            return function.reserve(f"[{buffer.size} x {element}]", CACHE_LINE)
+        # An absent number may be read before its guard, and LLVM must not take that for undefined.
+        pointer = function.reserve(element)
+        pointer.store(function.constant(0, element))
+        return pointer
 
     def address(self, view: View, counters: Sequence[Term] = ()) -> Term:
         """Of the element at these counters along the first axes, and at zero along the rest."""
