@@ -17,6 +17,7 @@ from irc.cli.importing import import_
 from irc.cli.listings import ops, passes
 from irc.cli.opt import opt
 from irc.cli.output import report
+from irc.cli.progress import showing_progress
 from irc.cli.run import run
 from irc.errors import Error
 
@@ -28,7 +29,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with showing_progress():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except KeyboardInterrupt:

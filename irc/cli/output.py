@@ -12,12 +12,14 @@ from typing import BinaryIO
 
 import click
 
+from irc.cli.progress import without_status
 from irc.errors import Document, Error
 
 
 def report(message: str) -> None:
     """Print what is not a result."""
-    click.echo(message, err=True)
+    with without_status():
+        click.echo(message, err=True)
 
 
 def write_text(text: str, path: str | None = None) -> None:
@@ -34,9 +36,10 @@ def destination(path: str | None) -> Iterator[BinaryIO]:
     name = "<stdout>" if path is None or path == "-" else path
     try:
         if path is None or path == "-":
-            sys.stdout.flush()
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
+            with without_status():
+                sys.stdout.flush()
+                yield sys.stdout.buffer
+                sys.stdout.buffer.flush()
         elif os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe.
             with open(path, "wb") as file:
                 yield file

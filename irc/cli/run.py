@@ -9,7 +9,7 @@ import click
 
 import irc
 from irc.cli import options
-from irc.cli.output import write_text
+from irc.cli.output import report, write_text
 from irc.passes.outputs import flatten_outputs
 
 
@@ -34,7 +34,7 @@ def run(
     with inputs.blaming_sizes(arguments), redirect_stdout(sys.stderr):
         results = function(*arguments.values())
     for fallback in sorted(function.fallbacks):
-        click.echo(f"note: NumPy ran {fallback}", err=True)
+        report(f"note: NumPy ran {fallback}")
     count = len(results) - len(inputs.updates)
     names = [*(f"output{i}" for i in range(count)), *inputs.updates]
     if output is None:
