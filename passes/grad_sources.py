@@ -49,9 +49,7 @@ class _History:
     def __init__(self, graph: Graph) -> None:
         self.defs = {value: node for node in walk(graph.nodes) for value in node.outputs}
         blocks = [graph, *(block for node in walk(graph.nodes) for block in node.blocks)]
-        self._block_of: dict[Node | Value, Block] = {
-            key: block for block in blocks for node in block.nodes for key in (node, *node.outputs)
-        }
+        self._block_of = {v: b for b in blocks for node in b.nodes for v in node.outputs}
         self.tracked: set[Value] = set()
         self._parents: defaultdict[Value, list[Value]] = defaultdict(list)
         self._names: defaultdict[Value, list[Value]] = defaultdict(list)  # Older names, maybe.
@@ -105,7 +103,8 @@ class _History:
             parts = [v for v in node.inputs if v.type.holds_tensor and not isinstance(v, Constant)]
             for i, part in enumerate(parts if len(parts) > 1 else ()):
                 reached = _closure(self._parents.get(part, ()), self._parents, avoiding=container)
-                if part in self._names or self._block_of.get(part) is not self._block_of[node]:
+                here = self._block_of.get(part) is self._block_of[node.outputs[0]]
+                if part in self._names or not here:
                     reached.add(part)  # It is not made anew each time that this node runs.
                 if part.type.kind == "Tensor" or node.kind == "aten::add":
                     others = _closure(parts[:i] + parts[i + 1 :], self._names)

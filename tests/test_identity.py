@@ -7,6 +7,7 @@ from support.programs import ALL_MODES, check, graph_of, t
 from torch import Tensor, nn
 
 import irc
+import irc.torch
 
 
 def slope(y: Tensor, x: Tensor) -> Tensor:
@@ -119,6 +120,32 @@ def test_equal_results_stay_apart(engine):
     first, second = ENGINES[engine](gradient.forward)(t(3).detach())[:2]
     first += 1
     assert_same(torch.as_tensor(first) - 1, torch.as_tensor(second))
+
+
+def grows_one(a: list[Tensor], b: list[Tensor]):
+    a.append(a[0] * 2)
+    return torch.stack(b).sum()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_changed_list_may_not_be_passed_twice(backend):
+    step, items = irc.compile(graph_of(grows_one)[0], backend), [torch.ones(2).numpy()]
+    assert step(items, list(items))[0] == 2
+    with pytest.raises(irc.Error, match="share a list"):
+        step(items, items)
+
+
+def grows_its_own(a: list[Tensor], b: list[Tensor]):
+    both = [a[0]]
+    both.append(b[0])
+    return torch.stack(both).sum()
+
+
+def test_nor_to_a_compiled_model():
+    items = [torch.ones(2)]
+    with pytest.raises(irc.Error, match="share a list"):
+        irc.torch.compile(grows_one)(items, items)
+    assert irc.torch.compile(grows_its_own)(items, items) == 4
 
 
 class Distilled(nn.Module):

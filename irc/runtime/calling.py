@@ -46,6 +46,8 @@ class Compiled:
         values = [value for value, _ in checked]
         if self._graph.written:
             _check_written(dict(zip(self.inputs, values)), self._graph.written)
+        if self._graph.updates:
+            check_updated(dict(zip(self.inputs, args)), self._graph.updates)
         results = self._function_for(tuple([type_ for _, type_ in checked]))(*values)
         return tuple(map(_result, results))
 
@@ -128,6 +130,26 @@ def _arrays(value: Any) -> Iterator[Any]:
     elif isinstance(value, (list, tuple, dict)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _arrays(item)
+
+
+def _containers(value: Any) -> Iterator[Any]:
+    if isinstance(value, (list, dict)):
+        yield value
+    if isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _containers(item)
+
+
+def check_updated(values: dict[str, Any], updated: Sequence[str]) -> None:
+    """The program works on a copy of each list, so a change would not show under another name."""
+    owners: dict[int, str] = {}
+    for name, value in values.items():
+        for container in _containers(value):
+            other = owners.get(id(container))
+            if other is not None and (name in updated or other in updated):
+                cause = f"the inputs '{other}' and '{name}' share a {type(container).__name__}"
+                raise Error(f"{cause}, and the program changes one", hint="pass a copy")
+            owners[id(container)] = name
 
 
 def _check_written(values: dict[str, Any], written: frozenset[str]) -> None:

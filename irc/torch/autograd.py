@@ -15,6 +15,7 @@ from irc.ir.limits import compiling
 from irc.ir.nodes import FALSE, Graph
 from irc.ir.op import remember
 from irc.passes.prepare import as_function
+from irc.runtime.calling import check_updated
 from irc.torch.memory import overlaps, require_apart
 from irc.torch.plan import Options, Plan, graph_is_retained
 from irc.torch.structures import describe, leaves_of, mapped, without_sizes
@@ -43,9 +44,18 @@ class Runner:
         plan = self._plans.get(key) or self._plan_for(key)
         pool = _Call(self, plan, leaves).run(grad_mode)
         outputs = [assemble(pool) for assemble in plan.assemblers]
-        for position in reversed(plan.changed):
-            _refill(values[position], outputs.pop())
+        if plan.changed:
+            self._hand_back(values, {i: outputs.pop() for i in reversed(plan.changed)})
         return outputs
+
+    def _hand_back(self, values: Sequence[Any], contents: dict[int, Any]) -> None:
+        """Give the caller's lists and dicts the contents that the program left in them."""
+        names = [value.name for value in self.function.inputs]
+        edited = [i for i, new in contents.items() if mapped(id, new) != mapped(id, values[i])]
+        if edited:
+            check_updated(dict(zip(names, values)), [names[i] for i in edited])
+        for position, new in contents.items():
+            _refill(values[position], new)
 
     def _plan_for(self, key: tuple[Any, ...]) -> Plan:
         unsized = tuple(map(without_sizes, key))
