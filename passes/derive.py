@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from irc.errors import raise_first
+from irc.errors import Error, raise_first
 from irc.ir.nodes import Graph, Value
 from irc.passes import opaque
 from irc.passes.differentiate import Derivative, reverse
@@ -31,13 +31,24 @@ def primals(
         input_types = observed_input_types(program.graph, runs, static)
     for positions in program.candidates:
         primal = program.typed(positions, input_types)
-        raise_first(opaque.obstacles(primal))
+        sources = [primal.inputs[i] for i in positions]
+        if found := list(opaque.obstacles(primal)):
+            lines = {error.line for error in found}
+            raise_first([*found, *(e for e in _missing(primal, sources) if e.line not in lines)])
         if cause := refusal(primal.nodes):
             raise primal.nodes[-1].error(cause)
-        sources = [primal.inputs[i] for i in positions]
         if wrt is not None:
             raise_first(refused_gradients(primal, sources))
         yield primal, sources
+
+
+def _missing(primal: Graph, sources: list[Value]) -> list[Error]:
+    """What the sweep would refuse, so that one run lists everything."""
+    try:
+        reverse(primal, sources, only_reached=True)
+    except Error as error:
+        return [error, *error.others]
+    return []
 
 
 def derive(

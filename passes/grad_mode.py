@@ -8,10 +8,13 @@ from irc.ir.nodes import TRUE, Graph, Node, Value
 from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
 from irc.passes.variables import Threading
+from irc.script import Tensor
 from irc.script.templates import run_script
 
 AUTOGRAD_CALLS = ("aten::grad", "aten::backward", "prim::grad")
 _KINDS = ("aten::set_grad_enabled", "aten::is_grad_enabled")
+# These give each item of a list back as it is, if it has the right size already.
+_SIZING = ("aten::broadcast_tensors", "aten::atleast_1d", "aten::atleast_2d", "aten::atleast_3d")
 _MODE = "grad mode"
 
 
@@ -38,7 +41,13 @@ def without_grad(out: Rewriter, node: Node) -> Sequence[Value]:
     if op.returns_self:  # Then it is the very tensor, history and all.
         (same,) = run_script(out, op.returns_self, node.inputs)
         return out.branch(same, lambda: node.inputs[:1], lambda: detached(out.rebuild(node)))
+    if op.name in _SIZING and node.inputs[0].type.kind == "List":
+        return run_script(out, _unchanged_or_detached, (node.inputs[0], *out.rebuild(node)))
     return detached(out.rebuild(node))
+
+
+def _unchanged_or_detached(given: list[Tensor], sized: list[Tensor]) -> list[Tensor]:
+    return [old if old.size() == new.size() else new.detach() for old, new in zip(given, sized)]
 
 
 class _Resolver(Threading):

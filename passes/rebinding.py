@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from irc.ir.nodes import FALSE, TRUE, Block, Graph, Node, Value, used_in
+from irc.ir.nodes import FALSE, TRUE, Block, Graph, Node, Value, used_in, walk
 from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
 
@@ -17,7 +17,12 @@ _FLAG = "aten::requires_grad_"
 
 
 def rebind(graph: Graph) -> Graph:
-    return _Rebinder().run(graph) if graph.uses(_FLAG, *_PLAIN_FORMS) else graph
+    makes_leaves = graph.uses("aten::tensor") and any(map(_makes_leaf, walk(graph.nodes)))
+    return _Rebinder().run(graph) if makes_leaves or graph.uses(_FLAG, *_PLAIN_FORMS) else graph
+
+
+def _makes_leaf(node: Node) -> bool:
+    return node.kind == "aten::tensor" and node.op.known and node.inputs[-1] is not FALSE
 
 
 class _Rebinder(Rewriter):
@@ -45,6 +50,12 @@ class _Rebinder(Rewriter):
             return node.inputs[:1]
         if node.op.known and (node.kind == _FLAG or node.kind in _PLAIN_FORMS):
             return (self._rebound(node),)
+        if _makes_leaf(node):
+            if node.inputs[-1] is not TRUE:
+                raise node.error("torch.tensor needs a constant for requires_grad")
+            results = self.keep(node.with_inputs([*node.inputs[:-1], FALSE]))
+            self.apply("irc::leaf", results)
+            return results
         results = self.rebuild(node)
         may_be_operand = node.blocks or node.op.sharing in (Sharing.MAYBE, Sharing.HOLDS)
         if may_be_operand and node.kind != "aten::reshape":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from irc.ir.nodes import Constant, Graph, Node, Uninitialized, Value, Values, literal, walk
 from irc.ir.op import IF, LOOP, Sharing
@@ -73,7 +73,9 @@ def reach(edges: dict[Value, list[Value]], pending: list[Value], found: set[Valu
                 pending.append(target)
 
 
-def uncertain(nodes: Sequence[Node], active: set[Value]) -> set[Value]:
+def uncertain(
+    nodes: Sequence[Node], active: set[Value], leaves: Collection[Value] = ()
+) -> set[Value]:
     """The active values that do not require grad on every path."""
     doubts: set[Value] = set()
     edges: defaultdict[Value, list[Value]] = defaultdict(list)
@@ -87,6 +89,8 @@ def uncertain(nodes: Sequence[Node], active: set[Value]) -> set[Value]:
             sources = [value for value in differentiable_inputs(node) if value in active]
             pairs = [(sources[-1], output) for output in node.outputs] if sources else []
         for source, target in pairs:
+            if target in leaves:
+                continue
             if source in active:
                 edges[source].append(target)
             elif target in active and not isinstance(source, (Constant, Uninitialized)):
@@ -101,8 +105,10 @@ def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
     # `name_sources` renames a tensor right after each `requires_grad_()`.
     markers = {node: after for node, after in zip(nodes, nodes[1:]) if node.kind == "irc::leaf"}
     from_inputs = varied(graph.nodes, sources)
-    active = varied(graph.nodes, [*sources, *(after.outputs[0] for after in markers.values())])
-    doubts = uncertain(graph.nodes, active)
+    leaves = {after.outputs[0] for after in markers.values()}
+    active = varied(graph.nodes, [*sources, *leaves])
+    doubts = uncertain(graph.nodes, active, leaves)
+    casts = {v for n in nodes if n.kind == "aten::to" for v in n.outputs if v.type.dtype is None}
     maybe_set: set[Value] = set()  # By a branch or a loop that is over.
 
     def visit(node: Node, out: Rewriter) -> Values:
@@ -114,6 +120,8 @@ def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
         if asked in doubts or asked in maybe_set:
             cause = f"whether {asked} requires grad depends on the path taken at run time"
             raise node.error(cause, "pass the answer to the program as a bool")
+        if asked in active and asked in casts:  # It may be a cast to an integer dtype.
+            return (out.call("aten::is_floating_point", node.inputs[0]),)
         return (literal(asked in active),)
 
     return rewrite(graph, visit)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from irc.ir import types
 from irc.ir.dtypes import DType
-from irc.ir.nodes import NONE, Element, Graph, Node, Value, literal, walk
+from irc.ir.nodes import NONE, TRUE, Element, Graph, Node, Value, literal, walk
 from irc.ir.op import CONSTANT, TABLE, Sharing
 from irc.ir.rewrite import Rewriter
 from irc.passes.grad_mode import without_grad
@@ -15,6 +15,7 @@ from irc.passes.requires_grad import differentiable_inputs, may_require_grad
 
 # PyTorch marks these results `requires_grad=0` whatever their operands are.
 _UNRELIABLE = ("aten::_convolution",)
+_NO_DATA = ("aten::detach_", "aten::requires_grad_")  # These write only a tensor's history.
 # The ops whose Python numbers a trace turns into tensors, and the dtypes that it gives them.
 _WRAPPING = {
     f"aten::{name}{suffix}"
@@ -34,6 +35,8 @@ def read_trace(graph: Graph) -> Graph:
             for value in node.outputs:
                 if value.type.marks.requires_grad is False and value.type.holds_float:
                     marked = True
+    if (elements or graph.attributes) and any(op.writes for op in graph.ops):
+        _refuse_written_constants(graph)
     attribute_types = _weight_types(graph) if graph.attributes else {}
     if not (marked or elements or attribute_types):
         return graph
@@ -45,6 +48,33 @@ def read_trace(graph: Graph) -> Graph:
         Value(attribute_types[v], v.name) if v in attribute_types else v for v in graph.inputs
     ]
     return _Reader(_stops(graph, frozen) if marked else set()).run(graph, inputs)
+
+
+def _refuse_written_constants(graph: Graph) -> None:
+    """After `total = torch.tensor(0.0); total += x`, a trace prints the sum as the constant."""
+    lifted = (value for value in graph.inputs if value.name in graph.attributes)
+    shared = {value for value in lifted if value.name.startswith("constant.")}
+    for node in walk(graph.nodes):
+        op = node.op
+        if op is CONSTANT and isinstance(node.attr("value"), Element):
+            shared.update(node.outputs)
+        elif (
+            op.returns_written and node.inputs[op.writes[0]] in shared and node.kind not in _NO_DATA
+        ):
+            raise node.error(
+                f"{node.kind} writes a tensor constant, whose recorded value already has the write",
+                "make the tensor with torch.zeros or torch.full, which a trace records",
+            )
+        elif op.known and not shared.isdisjoint(node.inputs[:1]) and not _copies(node):
+            shared.update(node.outputs)
+
+
+def _copies(node: Node) -> bool:
+    if node.op.sharing is Sharing.FRESH and not node.op.returns_written:
+        return True
+    parameters = node.op.schema.parameters if node.op.schema else ()
+    forced = any(p.name == "copy" and v is TRUE for p, v in zip(parameters, node.inputs))
+    return forced or any(v.type.dtype is not node.inputs[0].type.dtype for v in node.outputs)
 
 
 def _weight_types(graph: Graph) -> dict[Value, types.Type]:
@@ -98,7 +128,7 @@ def _without_history(graph: Graph) -> set[Value]:
         for node in walk(graph.nodes)
         if (node.op.sharing is Sharing.VIEW or node.op.writes == (0,))
         and node.op.differentiable
-        and node.kind not in ("aten::detach_", "aten::requires_grad_")
+        and node.kind not in _NO_DATA
         and _mark(node) is False
     }
 

@@ -317,3 +317,13 @@ def test_the_documented_pass():
     result, x = namespace["optimize"](graph_of(program)[0]), torch.randn(2)
     assert result.uses("aten::silu") and not result.uses("aten::sigmoid")
     torch.testing.assert_close(in_torch(result)(x)[0], program(x))
+
+
+def test_one_error_lists_every_kind_of_obstacle():
+    text = """graph(%x : Tensor):
+      %a : Tensor = vendor::scale_(%x)
+      %b : Tensor = vendor::blur(%x)
+      return (%a, %b)"""
+    with pytest.raises(irc.Error, match="may write its operands") as caught:
+        irc.differentiate(irc.parse(text))
+    assert [error.line for error in caught.value.others] == [3]

@@ -24,7 +24,8 @@ def equal_but_distinct(x: Tensor):
 def itself_under_no_grad(x: Tensor):
     with torch.no_grad():
         same = x.flatten() * 1, x.flatten(), torch.atleast_1d(x), x.conj(), x.sum_to_size([3])
-    return same[0] * same[1] * same[2] * same[3] * same[4] * x
+        kept, widened = torch.broadcast_tensors(x, x[:1] * 1)
+    return same[0] * same[1] * same[2] * same[3] * same[4] * kept * widened
 
 
 def written_through_a_wider_view(x: Tensor):
@@ -73,7 +74,13 @@ def fast_weights(w: Tensor, x: Tensor):
     return weights[0] * weights[1]
 
 
-@pytest.mark.parametrize("program", [history_starts_late, asks_first, fast_weights])
+def made_or_cast(w: Tensor, x: Tensor):
+    leaf = torch.tensor([1.0, 2.0, 3.0], dtype=x.dtype, requires_grad=True)
+    rounded = w.type_as(x.argmax())
+    return slope((leaf * w).sin(), leaf), leaf.requires_grad, rounded.requires_grad
+
+
+@pytest.mark.parametrize("program", [history_starts_late, asks_first, fast_weights, made_or_cast])
 def test_gradients_inside(program):
     check(program, [(t(3), t(3))])
 
@@ -163,6 +170,17 @@ class Distilled(nn.Module):
 
 def test_no_grad_around_a_convolution_and_a_write_in_a_trace():
     check(Distilled(), [(t(2, 2, 5, dtype=torch.float32),)], trace=True)
+
+
+def test_a_trace_that_wrote_its_constant_is_refused():
+    def accumulate(x):
+        total = torch.tensor(0.0, dtype=x.dtype)
+        total += x.sum()
+        return total
+
+    graph = irc.parse(str(torch.jit.trace(accumulate, t(3), check_trace=False).graph))
+    with pytest.raises(irc.Error, match="add_ writes a tensor constant"):
+        irc.differentiate(graph)
 
 
 class Residual(nn.Module):
