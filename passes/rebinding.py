@@ -53,9 +53,9 @@ class _Rebinder(Rewriter):
         if _makes_leaf(node):
             if node.inputs[-1] is not TRUE:
                 raise node.error("torch.tensor needs a constant for requires_grad")
-            results = self.keep(node.with_inputs([*node.inputs[:-1], FALSE]))
-            self.apply("irc::leaf", results)
-            return results
+            leaf = self.keep(node.with_inputs([*node.inputs[:-1], FALSE]))
+            self.apply("irc::leaf", leaf)
+            return leaf
         results = self.rebuild(node)
         may_be_operand = node.blocks or node.op.sharing in (Sharing.MAYBE, Sharing.HOLDS)
         if may_be_operand and node.kind != "aten::reshape":

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irc.ir import types
-from irc.ir.nodes import NONE, Constant, Graph, Node, Value, literal
-from irc.ir.op import CONSTANT, TABLE, Op, Sharing
+from irc.ir.nodes import NONE, Graph, Node, Value, literal
+from irc.ir.op import CONSTANT, DICT, LIST, TABLE, TUPLE, Op, Sharing
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
 from irc.passes.outputs import split_copies
@@ -31,22 +31,33 @@ def specialize(
 
 def _with_distinct_outputs(old: Graph, new: Graph, out: Expander) -> Graph:
     """Results that were new tensors stay so: a write to one must not change another."""
-    made = {
-        v
-        for node in old.nodes
-        if node.op.sharing is Sharing.FRESH and not node.blocks
-        for v in node.outputs
-    }
+    if len(old.outputs) == 1 and old.outputs[0].type.kind == "Tensor":
+        if new.outputs[0] not in new.inputs:
+            return new
+    made = {value: node for node in old.nodes for value in node.outputs}
     owners = dict(zip(new.inputs, old.inputs))
+    clone = TABLE.resolve("aten::clone", (types.TENSOR, types.NONE))
     nodes, copies = split_copies(new)
-    out.nodes, out.pure, outputs = list(nodes), False, []
-    for before, after in zip(old.outputs, new.outputs):
-        if owners.setdefault(after, before) is not before and before in made:
-            if after.type.kind == "Tensor" and not isinstance(after, Constant):
-                clone = TABLE.resolve("aten::clone", (types.TENSOR, types.NONE))
-                (after,) = out.add(clone, (after, NONE), (Value(after.type, before.name),))
-        outputs.append(after)
-    unchanged = tuple(outputs) == new.outputs
+    out.nodes = list(nodes)
+
+    def distinct(before: Value, after: Value) -> Value:
+        was, now = made.get(before), out.defs.get(after)
+        if was and now and was.op is now.op and was.op in (TUPLE, LIST, DICT):
+            op, operands = now.op, tuple(map(distinct, was.inputs, now.inputs))
+            if operands == now.inputs or len(was.inputs) != len(now.inputs):
+                return after
+        elif owners.setdefault(after, before) is before or after.type.kind != "Tensor":
+            return after
+        elif was and was.op.sharing is Sharing.FRESH and not was.blocks:
+            op, operands = clone, (after, NONE)
+        else:
+            return after
+        result = Value(after.type, before.name)
+        out.nodes.append(Node(op, operands, (result,), was.origin))
+        return result
+
+    outputs = tuple(map(distinct, old.outputs, new.outputs))
+    unchanged = outputs == new.outputs
     return new if unchanged else new.replace(nodes=[*out.nodes, *copies], outputs=outputs)
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.special import erf
 
 import irc
+import irc.torch
 from irc.cli import main
 from irc.ir.op import TABLE
 from irc.script import original
@@ -506,3 +507,21 @@ def test_a_declaration_that_does_not_fit(op, cause):
 def test_a_misspelt_fact():
     with pytest.raises(irc.Error, match="did you mean 'pointwise'"):
         irc.rule("mylib::blend", point_wise=True)
+
+
+def _rectified_total(x):
+    return x.relu().sum()
+
+
+@pytest.mark.parametrize("backend", ["torch", "native"])
+def test_a_clipping_rule_sees_the_true_cotangent(backend):
+    @irc.rule("aten::relu")
+    def clipped(x):
+        def backward(grad):
+            return grad.clamp(-1, 1) * (x > 0)
+
+        return original(), backward
+
+    x = T(9)
+    loss = irc.torch.compile(_rectified_total, backend=backend)(x)
+    assert_same(torch.autograd.grad(loss * 5, x)[0], (x > 0).double())

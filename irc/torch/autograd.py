@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from irc.errors import Error
 from irc.ir.builder import Builder
@@ -38,9 +39,11 @@ class Runner:
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         if torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active():
             raise Error("a compiled model cannot run under autocast or a torch.func transform")
+        if forward_ad._current_level >= 0:
+            raise Error("a compiled model has no forward-mode derivative", hint="use irc.jvp")
         leaves: list[Any] = []
         grad_mode = torch.is_grad_enabled()
-        key = (grad_mode, *[describe(value, leaves) for value in values])
+        key = (grad_mode, torch.get_default_dtype(), *[describe(value, leaves) for value in values])
         plan = self._plans.get(key) or self._plan_for(key)
         pool = _Call(self, plan, leaves).run(grad_mode)
         outputs = [assemble(pool) for assemble in plan.assemblers]
@@ -67,7 +70,7 @@ class Runner:
         remember(self._plans, key, plan)
         return plan
 
-    def _build(self, grad_mode: bool, *forms: Any) -> Plan:
+    def _build(self, grad_mode: bool, _: torch.dtype, *forms: Any) -> Plan:
         function, graph = self.function, self._graph
         with compiling():
             if not grad_mode and graph.uses("aten::is_grad_enabled"):
@@ -130,6 +133,7 @@ class _Call:
         self.tracked = [v for v in leaves_of(self.outputs) if _is_float(v)]
         if not self.tracked:
             return
+        self.views = {id(v) for i in self.plan.views for v in leaves_of([outputs[i]])}
         self.pool = self.leaves + outputs
         self.watched = [v for v in leaves_of(self.pool) if isinstance(v, Tensor)]
         self.versions = [_version(tensor) for tensor in self.watched]
@@ -183,8 +187,15 @@ class Derivative(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, *sources: Tensor) -> tuple[Tensor, ...]:
         ctx.call = call
         ctx.set_materialize_grads(False)  # Zeros in place of None would turn infinities into NaN.
-        # New objects, or what is saved would own this node. A view of an input stays one.
-        return tuple([t.view_as(t) if t.requires_grad else t.detach() for t in call.tracked])
+        # New objects, or what is saved would own this node. A view stays one: PyTorch then refuses
+        # a write to it, which the history of the tensors that share its memory would miss.
+        views = call.views
+        return tuple(
+            [
+                t.view_as(t) if t.requires_grad or id(t) in views else t.detach()
+                for t in call.tracked
+            ]
+        )
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:

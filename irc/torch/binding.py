@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import namedtuple
+from collections import Counter, namedtuple
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
@@ -122,6 +122,17 @@ class Unpacking:
             self._places[value] = len(self._places)
             self.leaves.append(value)
         return itemgetter(self._places[value])
+
+    def sharing_memory(self) -> set[int]:
+        """The leaves that are views of an input, or have a base in common with another leaf."""
+        bases = list(map(self._base, self.leaves))
+        counts = Counter(bases)
+        return {i for i, base in enumerate(bases) if counts[base] > 1 or base not in self._made}
+
+    def _base(self, value: Value) -> Value:
+        while (node := self._made.get(value)) and node.op.sharing is Sharing.VIEW:
+            value = node.inputs[0]
+        return value
 
     def _entries(self, value: Value) -> dict[Any, Value] | None:
         """The items of a dict whose keys are all literals."""

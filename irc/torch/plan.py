@@ -25,6 +25,8 @@ from irc.passes.prepare import Program
 from irc.passes.requires_grad import varied
 from irc.torch.arrays import on_tensors
 from irc.torch.binding import Binding, Unpacking
+from irc.torch.capture import dtype_of
+from irc.torch.default_dtype import require_spelled_out, spell_out
 from irc.torch.flags import with_flags
 from irc.torch.source import to_function
 from irc.torch.transposes import transpose_operands
@@ -55,11 +57,16 @@ class Plan:
     def __init__(self, function: Graph, forms: Sequence[Any], grad_mode: bool, options: Options):
         self.options = options
         self.draws = any(op.random for op in function.ops)
+        default = dtype_of(torch.get_default_dtype(), "the default")
         binding = Binding(function, forms)
         program = Program(binding.graph, guard_overlap=False)  # The caller checks that faster.
+        if default is not DType.Float:
+            program.graph = spell_out(program.graph, default)
         wanted = binding.requiring_grad if grad_mode or program.takes_gradients else []
         primal = program.typed(wanted, [value.type for value in program.graph.inputs])
         raise_first(opaque.obstacles(primal))
+        if default is not DType.Float:
+            require_spelled_out(primal, default)
         if primal.updates:
             hint = "call torch.autograd.grad there, or call backward() on the result"
             raise Error("a compiled model cannot itself use .grad or call backward()", hint=hint)
@@ -88,6 +95,7 @@ class Plan:
             if old in near or new in near
         }
         self.count = len(unpacking.leaves)
+        self.views = unpacking.sharing_memory()
         flagged = with_flags(primal.replace(outputs=unpacking.leaves), sources)
         flags = [constant(flag) for flag in flagged.outputs[self.count :]]
         self.flags = flags if all(isinstance(flag, bool) for flag in flags) else None
@@ -172,7 +180,8 @@ def _with_unit_cotangent(derivative: Derivative) -> Graph | None:
     """The joint graph of a loss, for a cotangent of one. Gradients are linear in that, so backward
     need only scale them. Not so in half precision, where the scale is there to avert underflow."""
     cotangents = list(derivative.cotangents.values())
-    if [value.type for value in cotangents] not in _LOSSES:
+    custom = any(op.custom for op in derivative.primal.ops)  # A user's rule may clip, say.
+    if custom or [value.type for value in cotangents] not in _LOSSES:
         return None
     out = Rewriter()
     dtype = cotangents[0].type.dtype

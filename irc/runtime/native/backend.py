@@ -18,6 +18,7 @@ from irc.runtime.native.compilation import Code, compile_graph
 from irc.runtime.native.statements import Status
 from irc.runtime.native.tracing import storage
 from irc.runtime.native.views import DOUBLE, INT, Role, Unsupported, View, allocate
+from irc.runtime.numpy.kernels.draws import bookmark
 from irc.runtime.numpy.source import to_function
 
 _FIRST_GUESS, _LAST_GUESS = 64, 1 << 22  # Of the trips of a `while` loop.
@@ -150,18 +151,22 @@ class _Variant:
     def run(self, arrays: list[Any]) -> tuple[Any, ...]:
         while not self.obstacle:
             code = self.code
+            # A run that is given up must leave its draws to the one that takes its place.
+            rewind = bookmark() if code.draws else lambda: None
             try:
                 made = code.function(*arrays)
             except MemoryError as error:
+                rewind()
                 raise Unsupported("its buffers do not fit in memory") from error
             if isinstance(made, tuple):
                 found = dict(zip(storage.leaves(code.results), made))
                 return tuple(storage.read(code.results, found.__getitem__))
             if code.interruptions:
                 raise code.interruptions.pop()
+            rewind()
             if made != Status.FULL:
                 raise Unsupported("a check failed at run time")
-            if self._guess >= _LAST_GUESS or code.draws:
+            if self._guess >= _LAST_GUESS:
                 self.obstacle = "a list grew too long"
             else:
                 self._guess *= 4

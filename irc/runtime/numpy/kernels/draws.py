@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,12 @@ def _generator() -> np.random.Generator:
 @kernel("aten::manual_seed")
 def manual_seed(seed: int) -> None:
     _generator().bit_generator.state = np.random.default_rng(seed % 2**64).bit_generator.state
+
+
+def bookmark() -> Callable[[], None]:
+    """Gives a function that takes the generator back to where it is now."""
+    bits = _generator().bit_generator
+    return partial(setattr, bits, "state", bits.state)
 
 
 def _dtype(options: tuple[Any, ...]) -> Any:
