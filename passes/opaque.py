@@ -13,12 +13,16 @@ from irc.ir.types import Type
 from irc.script import Tensor
 from irc.script.templates import run_script
 
+_PLAIN_DATA = "use tensors, numbers and strings, in tuples, lists or dicts"
+
 
 def obstacles(graph: Graph) -> Iterator[Error]:
     """What no emitted graph can hold."""
     for value in graph.inputs:
         if types.contains(value.type, _is_unprintable):
-            yield graph.error(f"the input {value} has the unsupported type {value.type}")
+            yield graph.error(
+                f"the input {value} has the unsupported type {value.type}", _PLAIN_DATA
+            )
     if all(op.known and op not in (CONSTANT, IS_INSTANCE) for op in graph.ops):
         return
     for node in walk(graph.nodes):
@@ -35,7 +39,7 @@ def obstacles(graph: Graph) -> Iterator[Error]:
         elif not node.op.known or node.op is CONSTANT:
             for value in node.outputs:
                 if types.contains(value.type, _is_unprintable):
-                    yield node.error(f"{value} has the unsupported type {value.type}")
+                    yield node.error(f"{value} has the unsupported type {value.type}", _PLAIN_DATA)
 
 
 def _is_unprintable(type_: Type) -> bool:

@@ -35,6 +35,10 @@ def as_function(graph: Graph, static: bool = False) -> Graph:
         from irc.passes.python_ops import bind_python_ops
 
         graph = bind_python_ops(graph)
+    if graph.uses("prim::CreateObject"):
+        from irc.passes.records import records_as_tuples
+
+        graph = records_as_tuples(graph)
     graph = lift_attributes(graph)
     if not all(op.known for op in graph.ops):  # No op on enums is known.
         from irc.passes.enums import enums_as_names

@@ -195,7 +195,9 @@ class _Reader(Rewriter):
         if dtype is None or shape is None:
             raise node.error("a tensor constant needs a type with its dtype and sizes")
         if dtype.is_complex:
-            raise node.error("complex tensors are not supported")
+            raise node.error(
+                "complex tensors are not supported", "keep the real and imaginary parts apart"
+            )
         number = float(element.value) if dtype.is_float else int(element.value)
         size = self.make_list([literal(1)] * len(shape), types.INT)
         place = literal(device, types.DEVICE) if device and (shape or device != "cpu") else NONE

@@ -56,7 +56,10 @@ def candidates(graph: Graph, wrt: Iterable[str] | None) -> list[list[int]]:
 def nothing_reached(graph: Graph, sources: Sequence[Value]) -> Error:
     """Says where the gradient stops."""
     if not sources:
-        return graph.error("no input can hold a float tensor, so there is nothing to differentiate")
+        return graph.error(
+            "no input can hold a float tensor, so there is nothing to differentiate",
+            "make the tensor that should get a gradient an argument",
+        )
     if graph.nodes and graph.nodes[-1].op is RAISE:
         message = constant(graph.nodes[-1].inputs[0])
         said = f": {message}" if isinstance(message, str) else ""
