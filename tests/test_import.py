@@ -236,3 +236,25 @@ def test_a_damaged_file_is_refused(flow, tmp_path, damage):
 def test_a_truncated_archive_is_refused(saved):
     saved.write_bytes(saved.read_bytes()[:600])
     assert "damaged" in command("diff", saved, status=1).stderr
+
+
+class Stopped(nn.Module):
+    def __init__(self, mode):
+        super().__init__()
+        self.mode = mode
+        self.register_buffer("angles", torch.ones(2))
+
+    def forward(self, x):
+        with torch.no_grad():
+            scale = (x if self.mode == "input" else self.angles).sin()
+        return x * x.detach() + scale * x
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_decomposing_loses_no_stop_silently(tmp_path):
+    x, path = torch.ones(2, requires_grad=True), tmp_path / "model.pt2"
+    SAVERS["decomposed"](Stopped("buffer"), x, path)
+    agrees(irc.load_model(path), Stopped("buffer"), x)
+    SAVERS["decomposed"](Stopped("input"), x, path)
+    with pytest.raises(irc.Error, match="has dropped the grad mode"):
+        irc.load_model(path)

@@ -525,3 +525,31 @@ def test_a_clipping_rule_sees_the_true_cotangent(backend):
     x = T(9)
     loss = irc.torch.compile(_rectified_total, backend=backend)(x)
     assert_same(torch.autograd.grad(loss * 5, x)[0], (x > 0).double())
+
+
+class Flip(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+def test_functions_next_to_each_other_and_to_no_grad_in_a_trace():
+    @irc.rule("^Flip")
+    def flip(x):
+        def backward(grad):
+            return -grad
+
+        return x * 1, backward
+
+    def program(x, y):
+        with torch.no_grad():
+            frozen = Flip.apply(x)
+        return Flip.apply(y) * Flip.apply(x) * frozen
+
+    args = (T(3), T(3))
+    compiled = irc.torch.compile(program, args)
+    assert_same(*(torch.autograd.grad(f(*args).sum(), args) for f in (compiled, program)))

@@ -94,6 +94,16 @@ def fill(self: Tensor, value: Scalar) -> Tensor:
     return internal.put(self, written(self, value), False, "")
 
 
+@decomposition(
+    "aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
+    typing=same,
+    layout=Layout.FOLLOWS,
+    samples="T(2, 3), T(3); F(2), T(2)",
+)
+def copy(self: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
+    return internal.put(self, src, False, "")
+
+
 def _unchanged(self: Tensor, *_: Any) -> Rule:
     def backward(grad: Tensor) -> Tensor:
         return grad

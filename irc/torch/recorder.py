@@ -56,11 +56,7 @@ class Recorder(TorchFunctionMode):
         if func in _UNTRACEABLE:
             cause = f"a trace cannot hold a call to {func.__name__}"
             raise Error(cause, hint=_SCRIPT_IT, source=_caller())
-        if torch.is_grad_enabled() != self._grad_mode:
-            self._grad_mode = not self._grad_mode
-            graph: Any = state.graph()
-            flag = graph.insertConstant(self._grad_mode)
-            graph.insertNode(graph.create("aten::set_grad_enabled", [flag], 0))
+        self._note_grad_mode(state)
         if func == _DATA.__get__:  # The tracer would take the result for a constant.
             return args[0].detach()
         if func == _DATA.__set__:
@@ -68,6 +64,7 @@ class Recorder(TorchFunctionMode):
             raise Error(cause, hint="use copy_ under torch.no_grad()", source=_caller())
         self.asks_requires_grad |= func == _REQUIRES_GRAD.__get__
         result = func(*args, **kwargs)
+        self._note_grad_mode(state)  # At once, as the next step may be one that this never sees.
         if func in (torch.tensor, torch.as_tensor) and not isinstance(
             next(iter(args), None), Tensor
         ):
@@ -78,6 +75,15 @@ class Recorder(TorchFunctionMode):
         elif func in _READS:
             self.checks.append(((args[0] == _untraced_copy(args[0])).all(), _caller()))
         return result
+
+    def _note_grad_mode(self, state: Any) -> None:
+        # Both kinds of gradient are off inside `Function.forward`, which is no part of the graph.
+        in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        if torch.is_grad_enabled() != self._grad_mode and not in_function:
+            self._grad_mode = not self._grad_mode
+            graph = state.graph()
+            flag = graph.insertConstant(self._grad_mode)
+            graph.insertNode(graph.create("aten::set_grad_enabled", [flag], 0))
 
 
 def _sizes_differ(func: Any, args: Sequence[Any]) -> bool:

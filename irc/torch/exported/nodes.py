@@ -44,10 +44,16 @@ _OPERATOR = re.compile(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", re.ASCII)
 _FRAME = re.compile(r'File "([ -~]*)", line (\d+)')
 
 
+def _notes(node: Json, key: str) -> str:
+    return str(node["metadata"].get(key, ""))
+
+
 class Nodes(Arguments):
     def __init__(self, name: str) -> None:
         super().__init__()
         self._header = self.origin = Origin("graph", None, document=Document(name, ""))
+        # `run_decompositions()` leaves a note that grad mode was set here, but not to what.
+        self.in_lost_mode: list[Node] = []
 
     def _graph(self, source: Json, inputs: Sequence[Value]) -> list[Value]:
         """Inline a graph, whose names are its own."""
@@ -94,8 +100,13 @@ class Nodes(Arguments):
             return self.branch(test, lambda: [first], lambda: [second])
         if target.startswith("torch.ops.higher_order."):
             return self._control_flow(target.rpartition(".")[2], given)
+        if target == "torch.ops.aten.alias.default" and "aten.detach" in _notes(node, "from_node"):
+            target = "torch.ops.aten.detach.default"  # What it was before `run_decompositions()`.
         if match := _OPERATOR.fullmatch(target):
-            return self._operator(node, self._schema(*match.groups()))
+            results = self._operator(node, self._schema(*match.groups()))
+            if "wrap_with_set_grad_enabled" in _notes(node, "torch_fn"):
+                self.in_lost_mode.append(self.nodes[-1])
+            return results
         raise error_at(self.origin, f"the function {target!a} is not supported")
 
     def _schema(self, namespace: str, name: str, overload: str) -> Schema:

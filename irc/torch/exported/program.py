@@ -7,6 +7,7 @@ import re
 from irc.errors import Error
 from irc.ir import types
 from irc.ir.nodes import Graph, Value, Values
+from irc.passes.requires_grad import varied
 from irc.torch.exported.arguments import SYMBOLS, Json, name_in, tagged
 from irc.torch.exported.nodes import Nodes
 
@@ -39,6 +40,16 @@ class ExportedGraph(Nodes):
         self.graph = Graph(
             own, tuple(self.nodes), outputs, attributes=attributes, origin=self._header
         )
+        self._require_known_modes(signature["input_specs"], inputs)
+
+    def _require_known_modes(self, specs: list[Json], inputs: list[Value]) -> None:
+        sources = (v for s, v in zip(specs, inputs) if "parameter" in s or "user_input" in s)
+        floats = [value for value in sources if value.type.holds_float]
+        active = varied(self.nodes, floats) if self.in_lost_mode else set()
+        for node in self.in_lost_mode:
+            if not active.isdisjoint(node.outputs):
+                cause = f"run_decompositions() has dropped the grad mode that {node.kind} ran under"
+                raise node.error(cause, "save the program as torch.export.export gives it")
 
     def _inputs(self, specs: list[Json], arguments: list[Json]) -> list[Value]:
         taken = {name_in(tagged(a)[1]) for s, a in zip(specs, arguments) if "user_input" in s}
