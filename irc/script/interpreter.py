@@ -18,11 +18,10 @@ from irc.script.builtins import BUILTINS, Iteration, collect, iterate
 from irc.script.calls import as_value, call_op
 from irc.script.language import Intrinsic, Macro, Namespace, Unsupported
 from irc.script.source import Source, member, module_named, source_of
+from irc.script.syntax import LIST_METHODS, assigned_in, check_loop, list_method_owner, returns
 
 Env = dict[str, Any]
 
-# Lists are values here: each of these methods rebinds the variable to a new list.
-_LIST_METHODS = {"append": "irc::append", "insert": "irc::insert", "extend": "aten::add"}
 _DEEPEST_CALL = 100
 # What comes of a script that calls a built-in or uses a value in a way that we do not support.
 _MISUSES = (Unsupported, AttributeError, LookupError, TypeError, ValueError)
@@ -91,7 +90,7 @@ class Interpreter:
             try:
                 if isinstance(statement, ast.Return):
                     return self._evaluate(statement.value, env) if statement.value else NONE
-                if isinstance(statement, ast.If) and _returns(statement):
+                if isinstance(statement, ast.If) and returns(statement):
                     return self._returning_if(statement, statements[index + 1 :], env)
                 self._dispatch("_do", statement, env)
             except _MISUSES as error:
@@ -215,7 +214,7 @@ class Interpreter:
         step: Callable[[Value, Env], Value],
         env: Env,
     ) -> None:
-        names = [name for name in _assigned(statement) if name in env]
+        names = [name for name in assigned_in(statement) if name in env]
 
         def body(index: Value, carried: Values) -> list[Value]:
             inner = env | dict(zip(names, carried))
@@ -264,14 +263,14 @@ class Interpreter:
         self._assign(statement.target, operators.binary(self.out, statement.op, left, right), env)
 
     def _do_expr(self, statement: ast.Expr, env: Env) -> None:
-        owner = _list_method_owner(statement.value)
+        owner = list_method_owner(statement.value)
         if owner and isinstance(statement.value, ast.Call):
             method: Any = statement.value.func
             args = [self._evaluate(arg, env) for arg in (owner, *statement.value.args)]
             if method.attr == "extend":
                 env[owner.id] = operators.binary(self.out, ast.Add(), *args)
             else:
-                env[owner.id] = call_op(self.out, _LIST_METHODS[method.attr], args)
+                env[owner.id] = call_op(self.out, LIST_METHODS[method.attr], args)
         else:
             self._evaluate(statement.value, env)
 
@@ -416,38 +415,6 @@ class Interpreter:
 
 class _Raised(Exception):
     """The code under evaluation has certainly raised, so the rest of its statement is skipped."""
-
-
-def _returns(statement: ast.AST) -> bool:
-    return isinstance(statement, ast.Return) or any(
-        _returns(child)
-        for child in ast.iter_child_nodes(statement)
-        if isinstance(child, ast.stmt) and not isinstance(child, ast.FunctionDef)
-    )
-
-
-def check_loop(statement: ast.For | ast.While) -> None:
-    if _returns(statement) or statement.orelse:
-        raise Unsupported("a loop can have neither `return` nor `else`")
-
-
-def _list_method_owner(tree: ast.AST) -> ast.Name | None:
-    if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Attribute):
-        if tree.func.attr in _LIST_METHODS and isinstance(tree.func.value, ast.Name):
-            return tree.func.value
-    return None
-
-
-def _assigned(statement: ast.stmt) -> dict[str, None]:
-    """The variables that a loop's body rebinds, in the order of the text."""
-    names: dict[str, None] = {}
-    for tree in (inner for part in getattr(statement, "body", ()) for inner in ast.walk(part)):
-        target = _list_method_owner(tree)
-        if isinstance(getattr(tree, "ctx", None), ast.Store):
-            target = tree.value if isinstance(tree, ast.Subscript) else tree  # type: ignore[assignment]
-        if isinstance(target, ast.Name):
-            names[target.id] = None
-    return names
 
 
 def _differences(first: Any, second: Any) -> Iterator[tuple[Any, Any]]:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from types import FunctionType
 
 from irc.ir.op import TABLE
-from irc.script.interpreter import Interpreter, check_loop
+from irc.script.interpreter import Interpreter
 from irc.script.language import Unsupported
 from irc.script.operators import BINARY
 from irc.script.source import Source, source_of
+from irc.script.syntax import check_loop
 
 _PARTS_OF_OTHERS = (ast.Return, ast.Starred, ast.FormattedValue)
 _NOT_RUN = ("annotation", "returns", "decorator_list")
