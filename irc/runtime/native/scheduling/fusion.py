@@ -36,7 +36,7 @@ _SMALL = 1 << 14  # Smaller work is done as early as possible, out of the way of
 _SHORTEST_REST = 8  # A loop is not split into runs that are too short for vectors.
 _MOST_MEMBERS = 120
 _REACH = 12  # How many groups an assignment tries to join.
-_PARALLEL_WORK = 150_000
+_PARALLEL_WORK = 400_000  # Below it, moving the data between cores costs more than it saves.
 _FUNCTION_COST = 12
 
 

@@ -25,7 +25,7 @@ _ENOUGH_SUMS = 20  # Vectors in a tile that keep the multipliers busy.
 _GROUP = 48  # Rows in a packed group.
 _FAR_BYTES = 1024  # Strides that are multiples of it crowd into few sets of the cache.
 _CACHED_BYTES = 32 << 10
-_PARALLEL_WORK = 1 << 19
+_PARALLEL_WORK = 1 << 22  # Below it, moving the operands between cores costs more than it saves.
 
 
 @attrs.frozen
@@ -81,11 +81,12 @@ class _Tiler:
         lanes = VECTOR_BYTES // whole.target.dtype.itemsize
         vectors = -(-whole.size("n") // lanes)
         width = lanes * -(-vectors // -(-vectors // _WIDEST))
+        parallel = THREADS > 1 and whole.target.size >= _PARALLEL_WORK
         for panels in whole.cut("n", width, "p"):
             if _lies_badly(panels.right, panels, "n"):
                 panels = attrs.evolve(panels, right=self._pack(panels.right, panels))
             for tiles in self._row_tiles(panels, -(-panels.size("n") // lanes)):
-                self.statements += map(_finished, _blocks(tiles))
+                self.statements += [_finished(block, parallel) for block in _blocks(tiles)]
         return self.statements
 
     def _row_tiles(self, piece: _Piece, vectors: int) -> Iterator[_Piece]:
@@ -183,10 +184,8 @@ def _blocks(piece: _Piece) -> Iterator[_Piece]:
     yield from piece.cut("k", even[0] if even else most, "b")
 
 
-def _finished(piece: _Piece) -> Tiles:
+def _finished(piece: _Piece, parallel: bool) -> Tiles:
     order = piece.order()
     target, left, right = (view.picked(order) for view in piece.views)
     kinds = "".join(piece.kinds[axis] for axis in order)
-    return Tiles(
-        target, left, right, kinds, piece.adds, THREADS > 1 and target.size >= _PARALLEL_WORK
-    )
+    return Tiles(target, left, right, kinds, piece.adds, parallel)

@@ -10,7 +10,7 @@ from irc.runtime.native.statements import Assign, Block, Transposition, copying
 from irc.runtime.native.views import View, allocate, coalesce
 
 _SMALLEST = 2048
-_PARALLEL_SIZE = 1 << 15
+_PARALLEL_SIZE = 1 << 17
 
 
 def transpose_in_blocks(block: Block) -> Block:
