@@ -1,5 +1,7 @@
 """What a caller may do with a compiled model's outputs, and the global modes around a call."""
 
+import copy
+
 import pytest
 import torch
 from support.programs import t
@@ -84,3 +86,19 @@ def test_a_long_noisy_loop_is_differentiated_with_its_own_draws(backend):
     x = torch.ones(3, dtype=torch.float64, requires_grad=True)
     y = irc.torch.compile(noisy, backend=backend)(x, 300)
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: torch.tensor([[x.sum(), 2.0, x.size(0)]], dtype=x.dtype) * x,
+        lambda x: x.new_tensor([x[2], x[1], x[0]]) * x,
+        lambda x: copy.deepcopy(x.detach()) * x,
+        lambda x: torch.autograd.Variable(x * x) * x,
+    ],
+)
+def test_a_trace_follows_copies_that_the_tracer_cannot_see(program):
+    model, x = irc.torch.compile(program, t(3)), t(3)
+    found, wanted = ((y := f(x), torch.autograd.grad(y.sum(), x)) for f in (model, program))
+    torch.testing.assert_close(found, wanted)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from irc.errors import Error
+from irc.torch.structures import leaves_of
 
 _SCRIPT_IT = "leave out example_inputs, so that the model is scripted"
 # These hand a tensor's values to Python, where the trace loses sight of them.
@@ -31,6 +32,8 @@ _TESTS: dict[Any, Callable[..., Tensor]] = {
     Tensor.__contains__: lambda tensor, item: (tensor == item).any(),
 }
 _UNTRACEABLE = (Tensor.register_hook, Tensor.backward, torch.autograd.grad, torch.autograd.backward)
+# Each with the position of its data.
+_FROM_DATA: dict[Any, int] = {torch.tensor: 0, torch.as_tensor: 0, Tensor.new_tensor: 1}
 _DATA: Any = Tensor.data
 _REQUIRES_GRAD: Any = Tensor.requires_grad
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
@@ -59,16 +62,17 @@ class Recorder(TorchFunctionMode):
         self._note_grad_mode(state)
         if func == _DATA.__get__:  # The tracer would take the result for a constant.
             return args[0].detach()
+        if func is Tensor.__deepcopy__:
+            return args[0].detach().clone()
         if func == _DATA.__set__:
             cause = "a trace cannot hold an assignment to .data"
             raise Error(cause, hint="use copy_ under torch.no_grad()", source=_caller())
         self.asks_requires_grad |= func == _REQUIRES_GRAD.__get__
-        result = func(*args, **kwargs)
+        result = func(*map(_as_autograd_sees, args), **kwargs)
         self._note_grad_mode(state)  # At once, as the next step may be one that this never sees.
-        if func in (torch.tensor, torch.as_tensor) and not isinstance(
-            next(iter(args), None), Tensor
-        ):
-            return result.clone()  # It becomes a constant, which a later write must not reach.
+        if func in _FROM_DATA:
+            data = kwargs["data"] if "data" in kwargs else args[_FROM_DATA[func]]
+            return result if isinstance(data, Tensor) else _rebuilt(result, leaves_of([data]))
         if func in _TESTS and not _sizes_differ(func, args):
             holds = _TESTS[func](*args, **kwargs).all()
             self.checks.append((holds if result else ~holds, _caller()))
@@ -84,6 +88,25 @@ class Recorder(TorchFunctionMode):
             graph = state.graph()
             flag = graph.insertConstant(self._grad_mode)
             graph.insertNode(graph.create("aten::set_grad_enabled", [flag], 0))
+
+
+def _rebuilt(constant: Tensor, items: list[Any]) -> Tensor:
+    """The tracer takes a tensor made from data for a constant, even if tensors are in that data."""
+    if not any(isinstance(item, Tensor) for item in items):
+        return constant.clone()  # A later write must not reach the constant.
+    parts = [
+        item.detach().to(constant) if isinstance(item, Tensor) else constant.new_full((), item)
+        for item in items
+    ]
+    return torch.stack([part.reshape(()) for part in parts]).reshape(constant.shape)
+
+
+def _as_autograd_sees(value: Any) -> Any:
+    """`Variable(x)` has no history, but the tracer takes it for `x`."""
+    if type(value) is not Tensor or value.requires_grad or not value.is_floating_point():
+        return value
+    traced = torch._C._get_value_trace(value)  # type: ignore[attr-defined]
+    return value.detach() if traced.requires_grad() else value
 
 
 def _sizes_differ(func: Any, args: Sequence[Any]) -> bool:

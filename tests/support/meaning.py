@@ -4,9 +4,9 @@ import copy
 
 import numpy as np
 import torch
-from support.engines import assert_same, leaves, tree_map
 
 import irc
+from support.engines import assert_same, leaves, tree_map
 
 
 def made_up(graph, seed):
