@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from irc.ir.nodes import FALSE, TRUE, Block, Graph, Node, Value, used_in, walk
 from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
+from irc.passes.grad_mode import AUTOGRAD_CALLS
 
 _RESHAPING = "unsqueeze squeeze t transpose swapaxes swapdims".split()
 _PLAIN_FORMS = {f"aten::{name}_": f"aten::{name}" for name in (*_RESHAPING, "detach")}
@@ -17,8 +18,10 @@ _FLAG = "aten::requires_grad_"
 
 
 def rebind(graph: Graph) -> Graph:
-    makes_leaves = graph.uses("aten::tensor") and any(map(_makes_leaf, walk(graph.nodes)))
-    return _Rebinder().run(graph) if makes_leaves or graph.uses(_FLAG, *_PLAIN_FORMS) else graph
+    # `torch.tensor(..., requires_grad=True)` matters only to a program that asks autograd.
+    asks = graph.uses("aten::tensor") and graph.uses("prim::requires_grad", *AUTOGRAD_CALLS)
+    leaves = set(filter(_makes_leaf, walk(graph.nodes))) if asks else set()
+    return _Rebinder(leaves).run(graph) if leaves or graph.uses(_FLAG, *_PLAIN_FORMS) else graph
 
 
 def _makes_leaf(node: Node) -> bool:
@@ -26,8 +29,9 @@ def _makes_leaf(node: Node) -> bool:
 
 
 class _Rebinder(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, leaves: set[Node]) -> None:
         super().__init__()
+        self.leaves = leaves
         self.alone: set[Value] = set()  # Made by the current block, and not passed on since.
         self.renamed: dict[Value, Value] = {}
         self.lookup = self._latest
@@ -50,7 +54,7 @@ class _Rebinder(Rewriter):
             return node.inputs[:1]
         if node.op.known and (node.kind == _FLAG or node.kind in _PLAIN_FORMS):
             return (self._rebound(node),)
-        if _makes_leaf(node):
+        if self.original in self.leaves:
             if node.inputs[-1] is not TRUE:
                 raise node.error("torch.tensor needs a constant for requires_grad")
             leaf = self.keep(node.with_inputs([*node.inputs[:-1], FALSE]))
