@@ -327,3 +327,12 @@ def test_one_error_lists_every_kind_of_obstacle():
     with pytest.raises(irc.Error, match="may write its operands") as caught:
         irc.differentiate(irc.parse(text))
     assert [error.line for error in caught.value.others] == [3]
+
+
+def test_a_bool_for_a_tensor_is_a_type_mismatch():
+    text = """graph(%x : Tensor):
+      %flag : bool = prim::Constant[value=1]()
+      %y : Tensor = aten::sin(%flag)
+      return (%x, %y)"""
+    with pytest.raises(irc.Error, match="no overload of aten::sin takes"):
+        irc.differentiate(irc.parse(text))

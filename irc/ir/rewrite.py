@@ -98,7 +98,9 @@ class Rewriter(Builder):
             self.call("aten::Int", value) if value.type is types.BOOL else value
             for value in node.inputs
         )
-        if TABLE.resolve(op.name, [value.type for value in numbers]).known:
+        found = TABLE.resolve(op.name, [value.type for value in numbers])
+        results = zip(found.schema.results, node.outputs) if found.schema else ()
+        if found.known and all(r.type.holds_tensor or not v.type.holds_tensor for r, v in results):
             return self.apply(op.name, numbers, node.attrs, node.outputs)
         check_overload(node)
         return self._rebuild_opaque(node)
