@@ -11,7 +11,7 @@ from irc.ops.inference import same_dtype, same_rank, shape_from
 from irc.ops.parts import BOUNDS, DIAGONAL
 from irc.ops.reductions import operator
 from irc.ops.registry import declare, decomposition, unary
-from irc.ops.views import RESHAPES, view_schema
+from irc.ops.views import RESHAPES, already_of_size, view_schema
 from irc.script import Tensor, aten
 
 
@@ -36,13 +36,9 @@ def broadcast_to(self: Tensor, size: list[int]) -> Tensor:
     return self.expand(size)
 
 
-def _has_size(self: Tensor, size: list[int]) -> bool:
-    return self.size() == size
-
-
 @decomposition(
     unary("sum_to_size", "SymInt[] size"),
-    returns_self=_has_size,
+    returns_self=already_of_size,
     sharing=Sharing.MAYBE,
     samples="T(2, 3, 2), [3, 1]; T(2), [2]; T(2), []; B(2), [1]; B(2), [2]",
     layout=Layout.FOLLOWS,
