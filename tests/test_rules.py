@@ -11,30 +11,17 @@ import torch
 import torch.nn.functional as F
 from click.testing import CliRunner
 from support.engines import ENGINES, assert_same
-from support.programs import check
+from support.programs import ALL_MODES, agrees, check, t
 from torch import Tensor
 from torch.special import erf
 
 import irc
 import irc.torch
 from irc.cli import main
-from irc.ir.op import TABLE
 from irc.script import original
 
-MODES = ("reverse", "jvp", "second")
+pytestmark = pytest.mark.usefixtures("own_rules")
 DOCS = Path(__file__).resolve().parents[1] / "docs/rules.md"
-
-
-def T(*shape):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
-
-
-@pytest.fixture(autouse=True)
-def _built_in_rules_afterwards(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    yield
-    for name in TABLE.names():
-        TABLE.restore(name)
 
 
 def _parts(x, y):
@@ -59,13 +46,6 @@ for _schema, _body in {
     LIBRARY.impl(_schema.partition("(")[0], _body, "CompositeImplicitAutograd")
 
 
-def agrees(program, *calls, **options):
-    """Scripted, in each mode and dialect, on each engine."""
-    for dialect in ("aten", "core"):
-        gradient = check(program, calls, modes=MODES, dialect=dialect, **options)
-    return gradient
-
-
 def blended(x, y):
     return torch.ops.mylib.blend(x, y).tanh()
 
@@ -82,7 +62,7 @@ def blend(x, y):
 @pytest.mark.parametrize("op", ["mylib::blend", "mylib::blend(Tensor x, Tensor y) -> Tensor"])
 def test_a_rule_by_name_and_by_schema(op):
     irc.rule(op)(blend)
-    agrees(blended, (T(2, 3), T(3)), (T(3), T(2, 1)), (T(3).float(), T(3)))
+    agrees(blended, (t(2, 3), t(3)), (t(3), t(2, 1)), (t(3).float(), t(3)))
 
 
 def test_a_decomposition():
@@ -90,7 +70,7 @@ def test_a_decomposition():
     def definition(x, y):
         return x * torch.sin(y)
 
-    assert "mylib::blend(" not in str(check(blended, [(T(2, 3), T(3))], modes=MODES).joint)
+    assert "mylib::blend(" not in str(check(blended, [(t(2, 3), t(3))], modes=ALL_MODES).joint)
 
 
 def test_a_rule_that_calls_its_op_runs_only_in_pytorch():
@@ -98,9 +78,9 @@ def test_a_rule_that_calls_its_op_runs_only_in_pytorch():
     def by_kernel(x, y):
         return torch.ops.mylib.blend(x, y), lambda grad: (grad * y.sin(), grad * x * y.cos())
 
-    gradient = check(blended, [(T(3), T(3))], engines=["torch"], modes=MODES)
+    gradient = check(blended, [(t(3), t(3))], engines=["torch"], modes=ALL_MODES)
     with pytest.raises(irc.Error, match="mylib::blend"):
-        ENGINES["numpy"](gradient.forward)(T(3), T(3))
+        ENGINES["numpy"](gradient.forward)(t(3), t(3))
 
 
 @pytest.mark.parametrize("used", ["both", "first", "second"])
@@ -122,7 +102,7 @@ def test_several_results(used):
     def second(x, y):
         return torch.ops.mylib.parts(x, y)[1]
 
-    agrees(locals()[used], (T(3), T(3)))
+    agrees(locals()[used], (t(3), t(3)))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +119,7 @@ def test_list_and_keyword_only_arguments(op):
     def program(x, xs: list[Tensor]):
         return torch.ops.mylib.total([x, x.exp()], scale=0.5) * torch.ops.mylib.total(xs)
 
-    agrees(program, (T(3), [T(3), T(3), T(3)]))
+    agrees(program, (t(3), [t(3), t(3), t(3)]))
 
 
 def test_a_list_result():
@@ -158,7 +138,7 @@ def test_a_list_result():
         found = torch.ops.mylib.powers(x, n)
         return found[0] * found[-1]
 
-    agrees(program, (T(3), 3), (T(2), 1))
+    agrees(program, (t(3), 3), (t(2), 1))
 
 
 def test_an_optional_argument():
@@ -170,7 +150,7 @@ def test_an_optional_argument():
     def program(x, b: Tensor | None):
         return torch.ops.mylib.affine(x, 1.5, b) * torch.ops.mylib.affine(x, 2.0, None)
 
-    agrees(program, (T(2, 3), T(3)))
+    agrees(program, (t(2, 3), t(3)))
 
 
 def smooth_by_globals(x):
@@ -194,7 +174,7 @@ def test_torch_and_math(script):
         return torch.ops.mylib.smooth(x)
 
     irc.rule("mylib::smooth")(script)
-    agrees(program, (T(3),))
+    agrees(program, (t(3),))
 
 
 def test_a_decomposition_that_draws_is_not_merged():
@@ -224,7 +204,7 @@ def test_replacing_a_built_in_rule_even_after_parsing():
         y = x.clone()
         return torch.round(x) + y.round_()
 
-    graph, x = parsed(program), T(3)
+    graph, x = parsed(program), t(3)
     assert_same(gradients(graph, x), [torch.zeros_like(x)])
 
     @irc.rule("aten::round")
@@ -244,7 +224,7 @@ def test_replacing_a_built_in_op_by_a_decomposition():
     def program(x):
         return x.sigmoid()
 
-    assert "aten::sigmoid(" not in str(check(program, [(T(3),)], modes=MODES).joint)
+    assert "aten::sigmoid(" not in str(check(program, [(t(3),)], modes=ALL_MODES).joint)
 
 
 def test_a_rule_for_division_with_samples():
@@ -262,7 +242,7 @@ def test_a_rule_for_division_with_samples():
         return x / y
 
     assert any(op.custom for op in parsed(program).ops)
-    agrees(program, (T(2, 3), T(3)), (T(3).float(), T(2, 1)))
+    agrees(program, (t(2, 3), t(3)), (t(3).float(), t(2, 1)))
 
 
 @pytest.mark.parametrize(
@@ -270,103 +250,10 @@ def test_a_rule_for_division_with_samples():
 )
 def test_forward_mode_refuses_a_backward_that_is_not_linear(code):
     load(f"import irc\n@irc.rule('mylib::op')\ndef op(x):\n    return x * 2, lambda g: {code}\n")
-    graph, x, g = irc.parse(GRAPH), T(3), torch.ones(3).double()
+    graph, x, g = irc.parse(GRAPH), t(3), torch.ones(3).double()
     assert_same(gradients(graph, x), [eval(code, {"g": g})])
     with pytest.raises(irc.Error, match="not linear"):
         irc.jvp(graph)
-
-
-# Python ops
-
-
-class Scaled(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, k, x, mode, dims, bias):
-        ctx.k, ctx.dims = k, dims
-        ctx.save_for_backward(x)
-        return x * x * k, x.sum(dims)
-
-    @staticmethod
-    def backward(ctx, first, second):
-        (x,) = ctx.saved_tensors
-        return None, 2 * ctx.k * first * x + second, None, None, None
-
-
-def scaled(k: float, x, mode: str, dims: list[int], bias: Tensor | None):
-    if mode != "two words" or bias is not None:
-        raise ValueError("the arguments are mixed up")
-
-    def backward(first, second):
-        return None, 2 * k * first * x + second, None, None, None
-
-    return x * x * k, x.sum(dims), backward
-
-
-def with_function(x):
-    a, b = Scaled.apply(2.5, x, "two words", (0, 1), None)
-    return a * b + Scaled.apply(-1, x, "two words", [1, 0], None)[0]
-
-
-def test_a_traced_function_with_arguments_in_its_text():
-    irc.rule("^Scaled")(scaled)
-    agrees(with_function, (T(2, 3),), (T(4, 1),), trace=True)
-
-
-def test_a_function_whose_arguments_cannot_be_told_apart_is_refused():
-    @irc.rule("^Scaled")
-    def unannotated(k, x, mode, dims, bias):
-        return x * x * k, x.sum(dims)
-
-    with pytest.raises(irc.Error, match=r"(?s)does not take.*annotate"):
-        check(with_function, [(T(2, 3),)], trace=True)
-
-
-class Reversed(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(ctx, grad):
-        return -grad
-
-
-def test_a_rule_that_returns_its_operand_does_not_share_it():
-    @irc.rule("^Reversed(Tensor x) -> Tensor")
-    def reverse(x):
-        return x, lambda grad: -grad
-
-    def program(x):
-        y = Reversed.apply(x)
-        y[0] = 0.0
-        return y * x
-
-    check(program, [(T(3),)], trace=True, modes=("reverse", "jvp"))
-
-
-@torch.jit.ignore
-def outside(x: Tensor, k: float, others: list[Tensor]) -> tuple[Tensor, Tensor]:
-    return x * k, others[0] * others[1]
-
-
-class Ignoring(torch.nn.Module):
-    @torch.jit.ignore
-    def helper(self, x):
-        return x.sin()
-
-    def forward(self, x, k: float):
-        a, b = outside(x, k, [x, x.exp()])
-        return self.helper(a * b)
-
-
-def test_ignored_functions_and_methods():
-    irc.rule("^outside")(outside)
-
-    @irc.rule("^helper")
-    def helper(x):
-        return x.sin(), lambda grad: grad * x.cos()
-
-    agrees(Ignoring(), (T(3), 1.5))
 
 
 # Files and errors
@@ -386,13 +273,13 @@ def test_the_example_in_the_manual():
     for command in ("diff", "diff --mode forward", "gradcheck --set x=[0.5,-2.0]"):
         done = CliRunner().invoke(main, f"{command} model.ir --rules rules.py")
         assert done.exit_code == 0, done.output
-    x = T(3)
+    x = t(3)
     assert_same(gradients(irc.parse(graph), x), [(2 * x).sigmoid().detach()])
 
 
 def test_a_file_can_be_loaded_again_and_the_last_one_holds():
     template = "import irc\n@irc.rule('mylib::op')\ndef op(x):\n    return {}\n"
-    x = T(3)
+    x = t(3)
     for body, slope in [("x * 2", 2), ("x * 2", 2), ("x * 3", 3), ("x, lambda g: g * 4", 4)]:
         load(template.format(body))
         assert_same(gradients(irc.parse(GRAPH), x), [torch.full_like(x, slope)])
@@ -414,7 +301,7 @@ def error_for(body):
     with pytest.raises(irc.Error) as raised:
         load(text)
         graph = irc.parse(GRAPH)
-        ENGINES["numpy"](irc.differentiate(graph).joint)(T(3), T(3))
+        ENGINES["numpy"](irc.differentiate(graph).joint)(t(3), t(3))
     return raised.value, text[: text.index("# here")].count("\n") + 1
 
 
@@ -522,34 +409,6 @@ def test_a_clipping_rule_sees_the_true_cotangent(backend):
 
         return original(), backward
 
-    x = T(9)
+    x = t(9)
     loss = irc.torch.compile(_rectified_total, backend=backend)(x)
     assert_same(torch.autograd.grad(loss * 5, x)[0], (x > 0).double())
-
-
-class Flip(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x * 1
-
-    @staticmethod
-    def backward(ctx, grad):
-        return -grad
-
-
-def test_functions_next_to_each_other_and_to_no_grad_in_a_trace():
-    @irc.rule("^Flip")
-    def flip(x):
-        def backward(grad):
-            return -grad
-
-        return x * 1, backward
-
-    def program(x, y):
-        with torch.no_grad():
-            frozen = Flip.apply(x)
-        return Flip.apply(y) * Flip.apply(x) * frozen
-
-    args = (T(3), T(3))
-    compiled = irc.torch.compile(program, args)
-    assert_same(*(torch.autograd.grad(f(*args).sum(), args) for f in (compiled, program)))

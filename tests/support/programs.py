@@ -118,6 +118,13 @@ def check(program, calls, trace=False, engines=tuple(ENGINES), modes=("reverse",
     return compare(graph, runs, engines, modes, **options)
 
 
+def agrees(program, *calls, **options):
+    """`check` in each mode and dialect, on each engine."""
+    for dialect in ("aten", "core"):
+        gradient = check(program, calls, modes=ALL_MODES, dialect=dialect, **options)
+    return gradient
+
+
 def compare(graph, runs, engines, modes, **options):
     gradient = irc.differentiate(graph, runs[0].wrt(), **options)
     for engine in engines:
