@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 import runpy
@@ -24,6 +23,7 @@ from irc.passes.python_ops import declared_name
 from irc.script import macro
 from irc.script.calls import as_value
 from irc.script.interpreter import Interpreter
+from irc.script.signature import returns_backward, signature_of, takes
 from irc.script.source import Source, source_of
 from irc.script.subset import checked_names
 
@@ -79,7 +79,7 @@ def _schemas(op: str, source: Source) -> list[Schema]:
     name = declared_name(written)
     if bracket:
         schema = parse_schema(name + bracket + signature)
-        if not (_takes(source.tree, schema) or source.tree.args.defaults):
+        if not (takes(source.tree, schema) or source.tree.args.defaults):
             listed = ", ".join(parameter.name for parameter in schema.parameters)
             raise source.error(source.tree, f"it must take the parameters of {written}: ({listed})")
         return [schema]
@@ -88,10 +88,10 @@ def _schemas(op: str, source: Source) -> list[Schema]:
         raise Error(f"'{op}' is not the name of an op", hint=hint)
     TABLE.restore(name)
     if not TABLE.overloads(name):
-        return [parse_schema(name + _signature(source.tree))]
+        return [parse_schema(name + signature_of(source.tree))]
     declared = [each.schema for each in TABLE.overloads(name) if each.schema and not each.writes]
     declared = [s for s in declared if any(result.type.holds_tensor for result in s.results)]
-    found = [schema for schema in declared if _takes(source.tree, schema)]
+    found = [schema for schema in declared if takes(source.tree, schema)]
     if not found:
         listed = "; ".join(schema.text for schema in declared) or "none that make new tensors"
         cause = f"no overload of {name} has its parameters. The overloads are: {listed}"
@@ -99,60 +99,11 @@ def _schemas(op: str, source: Source) -> list[Schema]:
     return found
 
 
-def _parameters(tree: ast.FunctionDef) -> list[ast.arg]:
-    return [*tree.args.args, *tree.args.kwonlyargs]
-
-
-def _takes(tree: ast.FunctionDef, schema: Schema) -> bool:
-    return len(schema.parameters) == len(_parameters(tree)) or bool(tree.args.vararg)
-
-
-def _signature(tree: ast.FunctionDef) -> str:
-    """Takes any operand where the script has no annotation, and gives tensors or lists of them."""
-    returned = _last_returned(tree)
-    if _returns_backward(tree):
-        returned = returned[0].elts if isinstance(returned[0], ast.Tuple) else returned[:-1]
-    results = ["Tensor" + "[]" * isinstance(v, (ast.List, ast.ListComp)) for v in returned]
-    parameters = [
-        f"{_annotated_type(arg) or f't{i}'} {arg.arg}" for i, arg in enumerate(_parameters(tree))
-    ]
-    listed = ", ".join(parameters + ["..."] * bool(tree.args.vararg))
-    return f"({listed}) -> ({', '.join(results or ['Tensor'])})"
-
-
-def _annotated_type(arg: ast.arg) -> str | None:
-    words = re.findall(r"\w+", ast.unparse(arg.annotation)) if arg.annotation else []
-    kinds = {"Tensor", "int", "float", "bool", "str"}.intersection(words)
-    if len(kinds) != 1:
-        return None
-    is_list = not {"list", "List", "tuple", "Tuple", "Sequence"}.isdisjoint(words)
-    is_optional = "None" in words or "Optional" in words
-    if is_list and is_optional:
-        return None
-    kind = "Scalar" if kinds == {"float"} and not is_list else kinds.pop()  # An int will do too.
-    return kind + "[]" * is_list + "?" * is_optional
-
-
-def _last_returned(tree: ast.FunctionDef) -> list[ast.expr]:
-    last = tree.body[-1]
-    while isinstance(last, ast.If):
-        last = last.body[-1]
-    if not isinstance(last, ast.Return) or last.value is None:
-        return []
-    return last.value.elts if isinstance(last.value, ast.Tuple) else [last.value]
-
-
-def _returns_backward(tree: ast.FunctionDef) -> bool:
-    inner = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
-    returned = _last_returned(tree)[-1:]
-    return any(isinstance(v, ast.Lambda) or getattr(v, "id", None) in inner for v in returned)
-
-
 def _facts(schema: Schema, source: Source, names: set[str]) -> dict[str, Any]:
     facts: dict[str, Any] = _UNPROMISED | _NO_SHORTCUTS
     if any("!" in parameter.alias for parameter in schema.parameters):
         raise source.error(source.tree, f"{schema.name} writes an operand, which a script cannot")
-    if not _returns_backward(source.tree):
+    if not returns_backward(source.tree):
         draws = any(op.random for name in names for op in TABLE.overloads(f"aten::{name}"))
         facts |= {"rule": None, "decomposition": _definition(schema, source, False)}
         return facts | ({"random": True} if draws else {})

@@ -7,7 +7,8 @@ from typing import Any
 
 from irc.ir.types import tensor
 from irc.ops.inference import same, same_rank, shape_of
-from irc.ops.pointwise import REAL, alias, as_float, derivative
+from irc.ops.pointwise import REAL, alias, derivative
+from irc.ops.promotion import as_float
 from irc.ops.rectifiers import ACTIVATION, KINKS, fused_backward, with_options
 from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original

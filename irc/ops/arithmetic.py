@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from irc.ir.op import Layout, Sharing, View
 from irc.ops.inference import promotes, same
-from irc.ops.pointwise import PAIRS, REAL_PAIR, alias, as_tensor, derivative
-from irc.ops.registry import always, binary, decomposition, rule, unary
+from irc.ops.pointwise import PAIRS, REAL_PAIR, alias, derivative
+from irc.ops.promotion import as_tensor
+from irc.ops.registry import binary, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
 _PROMOTES: dict[str, Any] = {"pointwise": True, "typing": promotes(2), "samples": PAIRS}
@@ -147,24 +147,3 @@ def from_the_nearer_end(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     """So that a weight of 1 gives `end` exactly."""
     weight, span = as_tensor(weight, self), end - self
     return aten.where(weight.abs() < 0.5, self + weight * span, end - span * (1 - weight))
-
-
-# On real tensors these give their operand back.
-
-
-@decomposition(
-    *(
-        f"aten::{name}(Tensor(a) self) -> Tensor(a)"
-        for name in "positive real conj resolve_conj resolve_neg".split()
-    ),
-    unary("conj_physical"),
-    typing=same,
-    linear=True,
-    sharing=Sharing.VIEW,
-    view=View.WHOLE,
-    layout=Layout.FOLLOWS,
-    returns_self=always,
-    samples="T(2, 3); I(2)",
-)
-def itself(self: Tensor) -> Tensor:
-    return self

@@ -14,14 +14,15 @@ from irc.ir.dtypes import DType
 from irc.ir.emitter import constant
 from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
+from irc.ops.gradients import fitted
 from irc.ops.inference import of_rank
-from irc.ops.reductions import widened
+from irc.ops.promotion import widened
 from irc.ops.registry import decomposition, rule
 from irc.ops.windows import counting
 from irc.script import Rule, Tensor, aten, original, wants
 from irc.script.interpreter import Interpreter
 
-_INPUTS = "Tensor query, Tensor key, Tensor value"
+QKV = "Tensor query, Tensor key, Tensor value"
 _MODE = "float dropout_p=0., bool is_causal=False"
 _SCALE = "float? scale=None"
 _HEADS = "T(1, 2, 3, 4), T(1, 2, 5, 4), T(1, 2, 5, 4)"
@@ -31,7 +32,7 @@ def _scaled(self: Tensor, query: Tensor, scale: float | None) -> Tensor:
     return widened(self) * (1 / math.sqrt(query.size(-1)) if scale is None else float(scale))
 
 
-def _scores(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: Any) -> Tensor:
+def scores_of(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: Any) -> Tensor:
     scores = _scaled(query, query, scale) @ widened(key).mT
     if is_causal:
         future = counting(key.size(-2), key) > counting(query.size(-2), key).unsqueeze(1)
@@ -48,7 +49,7 @@ def _weights(scores: Tensor, mask: Tensor) -> Tensor:
     return scores.softmax(-1) if mask is None else aten._safe_softmax(scores, -1)
 
 
-def _mixed(weights: Tensor, value: Tensor) -> Tensor:
+def mixed(weights: Tensor, value: Tensor) -> Tensor:
     return (weights @ widened(value)).to(value.dtype)
 
 
@@ -66,15 +67,14 @@ def _for_all_heads(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Any:
     dropout_p, is_causal, scale, enable_gqa = options
     key, value = _for_all_heads(query, key, value, enable_gqa)
-    weights = _weights(_scores(query, key, mask, is_causal, scale), mask)
+    weights = _weights(scores_of(query, key, mask, is_causal, scale), mask)
     weights = aten.dropout(weights, dropout_p, True)
-    return _mixed(weights, value), weights
+    return mixed(weights, value), weights
 
 
-def _fitted(grad: Tensor, operand: Tensor, grouped: bool = False) -> Tensor:
-    if grouped:
-        grad = grad.unflatten(-3, [operand.size(-3), -1]).sum([-3])
-    return aten._grad_sum_to_size(grad, operand.size()).to(operand.dtype)
+def _of_shared(grad: Tensor, shared: Tensor, grouped: bool) -> Tensor:
+    """The gradient of a key or a value, from those of its copies for each head."""
+    return fitted(grad.unflatten(-3, [shared.size(-3), -1]).sum([-3]) if grouped else grad, shared)
 
 
 def _attended_type(*operands: Value) -> Type:
@@ -84,7 +84,7 @@ def _attended_type(*operands: Value) -> Type:
 
 
 @rule(
-    f"aten::scaled_dot_product_attention({_INPUTS}, Tensor? attn_mask=None, {_MODE}, *, {_SCALE}, "
+    f"aten::scaled_dot_product_attention({QKV}, Tensor? attn_mask=None, {_MODE}, *, {_SCALE}, "
     "bool enable_gqa=False) -> Tensor",
     typing=_attended_type,
     random=True,
@@ -102,14 +102,14 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options:
 
     def backward(grad: Tensor) -> Any:
         keys, values = _for_all_heads(query, key, value, grouped)
-        weights = _weights(_scores(query, keys, mask, is_causal, scale), mask)
-        to_weights = _fitted(widened(grad) @ widened(values).mT, weights)
+        weights = _weights(scores_of(query, keys, mask, is_causal, scale), mask)
+        to_weights = fitted(widened(grad) @ widened(values).mT, weights)
         to_scores = aten._softmax_backward_data(to_weights, weights, -1, weights.dtype)
         return (
-            _fitted(_scaled(to_scores @ widened(keys), query, scale), query),
-            _fitted(to_scores.mT @ _scaled(query, query, scale), key, grouped),
-            _fitted(weights.mT @ widened(grad), value, grouped),
-            _fitted(to_scores, mask) if wants(mask) and mask.is_floating_point() else None,
+            fitted(_scaled(to_scores @ widened(keys), query, scale), query),
+            _of_shared(to_scores.mT @ _scaled(query, query, scale), key, grouped),
+            _of_shared(weights.mT @ widened(grad), value, grouped),
+            fitted(to_scores, mask) if wants(mask) and mask.is_floating_point() else None,
         )
 
     return original(), backward
@@ -120,11 +120,12 @@ def spelled_out(*operands: Any) -> Tensor:
     return _attend(*operands)[0]
 
 
-def _whole_unless_dropping(*operands: Any) -> Tensor:
-    if operands[4] != 0:
-        return spelled_out(*operands)
+def _whole_unless_dropping(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
+    mask, dropout_p, is_causal, scale, grouped = options
+    if dropout_p != 0:
+        return spelled_out(query, key, value, *options)
     return aten.scaled_dot_product_attention(
-        *operands[:4], 0.0, operands[5], scale=operands[6], enable_gqa=operands[7]
+        query, key, value, mask, 0.0, is_causal, scale=scale, enable_gqa=grouped
     )
 
 
@@ -137,21 +138,22 @@ def with_its_dropout_apart(out: Builder, *operands: Value) -> Any:
 
 
 @decomposition(
-    f"aten::_scaled_dot_product_attention_math({_INPUTS}, Tensor? attn_mask=None, {_MODE}, "
+    f"aten::_scaled_dot_product_attention_math({QKV}, Tensor? attn_mask=None, {_MODE}, "
     f"Tensor? dropout_mask=None, *, {_SCALE}, bool enable_gqa=False) -> (Tensor, Tensor)",
     random=True,
     samples=f"{_HEADS}, T(3, 5)",
 )
 def with_weights(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *options: Any) -> Any:
-    if options[2] is not None:
+    dropout_p, is_causal, dropout_mask, scale, grouped = options
+    if dropout_mask is not None:
         raise NotImplementedError("attention with a given dropout mask is not supported")
     bias = None if mask is None else mask.to(aten.promote_types(mask.dtype, query.dtype))
-    result, weights = _attend(query, key, value, bias, *options[:2], *options[3:])
+    result, weights = _attend(query, key, value, bias, dropout_p, is_causal, scale, grouped)
     return result, weights.to(query.dtype)
 
 
 @decomposition(
-    f"aten::_scaled_dot_product_flash_attention_for_cpu({_INPUTS}, {_MODE}, *, "
+    f"aten::_scaled_dot_product_flash_attention_for_cpu({QKV}, {_MODE}, *, "
     f"Tensor? attn_mask=None, {_SCALE}) -> (Tensor, Tensor)",
     results=1,
     samples=f"{_HEADS}; {_HEADS}, 0.0, True, scale=0.2; {_HEADS}, attn_mask=T(3, 5)",
@@ -160,72 +162,7 @@ def flash_attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) ->
     dropout_p, is_causal, mask, scale = options
     if dropout_p != 0:
         raise RuntimeError("flash attention on the CPU does not support dropout")
-    scores = _scores(query, _for_each_head(key, query), mask, is_causal, scale)
+    scores = scores_of(query, _for_each_head(key, query), mask, is_causal, scale)
     totals = scores.detach().logsumexp([-1])
-    result = _mixed(_weights(scores, mask), _for_each_head(value, query))
+    result = mixed(_weights(scores, mask), _for_each_head(value, query))
     return result, totals.masked_fill(totals == -math.inf, 0)
-
-
-# The fast paths that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` take in inference
-
-_PROJECTIONS = "Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias"
-_PROJECTION_SAMPLE = "4, 2, T(12, 4), T(12), T(4, 4), T(4)"
-
-
-@decomposition(
-    f"aten::_native_multi_head_attention({_INPUTS}, int embed_dim, int num_head, {_PROJECTIONS}, "
-    "Tensor? mask=None, bool need_weights=True, bool average_attn_weights=True, "
-    "int? mask_type=None) -> (Tensor, Tensor)",
-    inference_only=True,
-    samples=f"*[T(2, 3, 4)] * 3, {_PROJECTION_SAMPLE};"
-    f"*[T(1, 2, 4)] * 3, {_PROJECTION_SAMPLE}, L([[False, True]]), True, False, 1",
-)
-def multi_head(query: Tensor, key: Tensor, value: Tensor, _: int, heads: int, *rest: Any) -> Any:
-    qkv_weight, qkv_bias, proj_weight, proj_bias, mask, _, average, mask_type = rest
-    weights, biases = qkv_weight.chunk(3), qkv_bias.chunk(3)
-    queries, keys, values = [
-        aten.linear(source, weights[index], biases[index]).unflatten(2, [heads, -1]).transpose(1, 2)
-        for index, source in enumerate((query, key, value))
-    ]
-    scores = _scores(queries, keys, None, False, None)
-    if mask is not None:
-        hides_keys = mask.dim() == 2 and mask_type is not None and mask_type == 1
-        hidden = mask.to(DType.Bool)
-        scores = scores.masked_fill(hidden[:, None, None] if hides_keys else hidden, -math.inf)
-    attended = scores.softmax(-1)
-    mixed = _mixed(attended, values).transpose(1, 2).flatten(2)
-    shown = attended.mean([1]) if average else attended
-    return aten.linear(mixed, proj_weight, proj_bias), shown.to(query.dtype)
-
-
-@decomposition(
-    "aten::_transformer_encoder_layer_fwd(Tensor src, int embed_dim, int num_heads, "
-    f"{_PROJECTIONS}, bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, "
-    "Tensor norm_bias_1, Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, "
-    "Tensor ffn_bias_1, Tensor ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, "
-    "int? mask_type=None) -> Tensor",
-    inference_only=True,
-    samples="; ".join(
-        f"T(2, 3, 4), {_PROJECTION_SAMPLE}, {flag}, {flag}, 0.1, "
-        "*T(4, 4), T(5, 4), T(5), T(4, 5), T(4)"
-        for flag in (False, True)
-    ),
-)
-def encoder_layer(src: Tensor, width: int, *rest: Any) -> Tensor:
-    use_gelu, norm_first, eps = rest[5:8]
-    mask, mask_type = rest[16:]
-
-    def attend(x: Tensor) -> Tensor:
-        options = *rest[:5], mask, False, False, mask_type
-        return aten._native_multi_head_attention(x, x, x, width, *options)[0]
-
-    def feed_forward(x: Tensor) -> Tensor:
-        inner = aten.linear(x, *rest[12:14])
-        return aten.linear(aten.gelu(inner) if use_gelu else inner.relu(), *rest[14:16])
-
-    for block, parameters in ((attend, rest[8:10]), (feed_forward, rest[10:12])):
-        if norm_first:
-            src = src + block(aten.layer_norm(src, [width], *parameters, eps))
-        else:
-            src = aten.layer_norm(src + block(src), [width], *parameters, eps)
-    return src

@@ -5,9 +5,10 @@ from __future__ import annotations
 from irc.ir.builder import Builder
 from irc.ir.nodes import Value
 from irc.ir.op import TABLE, Layout, Sharing
+from irc.ops.gradients import identity_rule
 from irc.ops.inference import same
-from irc.ops.registry import declare, rule
-from irc.script import Rule, Tensor, original
+from irc.ops.registry import declare, decomposition, rule
+from irc.script import Rule, Tensor
 
 detach = declare(
     "aten::detach(Tensor(a) self) -> Tensor(a)",
@@ -24,23 +25,15 @@ def already_detached(out: Builder, self: Value) -> Value | None:
     return self if out.definition(self, "aten::detach") else None
 
 
-@rule(
+@decomposition(
     "irc::overwrite(Tensor self, Tensor value) -> Tensor",
+    rule=identity_rule,
     typing=same,
     fixed=("value",),
     linear=True,
 )
-def overwrite(self: Tensor, value: Tensor) -> Rule:
+def overwrite(self: Tensor, value: Tensor) -> Tensor:
     """`value`, with the history of `self`: what a write under `no_grad` leaves."""
-
-    def backward(grad: Tensor) -> Tensor:
-        return grad
-
-    return original(), backward
-
-
-@overwrite.decomposition
-def without_history(self: Tensor, value: Tensor) -> Tensor:
     return value
 
 

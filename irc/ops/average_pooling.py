@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from irc.ir.nodes import Value
-from irc.ir.types import Type, tensor
-from irc.ops.inference import of_rank, same_rank
-from irc.ops.reductions import widened
+from irc.ops.inference import same_rank
+from irc.ops.promotion import widened
 from irc.ops.registry import decomposition, rule
 from irc.ops.windows import (
     adaptive_bounds,
     apply_taps,
     counting,
-    operator,
     or_zero,
     per_axis,
     resized,
     sizes_of,
     transpose_taps,
+    unpooled_type,
     window_starts,
 )
-from irc.script import Rule, Tensor, aten, original
+from irc.script import Rule, Tensor, aten, operator, original
 
 
 def _sliding(like: Tensor, axis: int, size: int, *options: Any) -> Any:
@@ -68,11 +66,7 @@ def _shared_out(grad: Tensor, self: Tensor, count: int, windows: Any, *options: 
     return transpose_taps(wide / divisors.to(wide.dtype), self.size(), count, taps).to(grad.dtype)
 
 
-def _gradient_type(grad: Value, self: Value, *_: Value) -> Type:
-    return tensor(grad.type.dtype, self.type.shape or of_rank(grad.type.rank))
-
-
-_TRANSPOSE: dict[str, Any] = {"typing": _gradient_type, "fixed": ("self",), "linear": True}
+_TRANSPOSE: dict[str, Any] = {"typing": unpooled_type, "fixed": ("self",), "linear": True}
 
 
 def _declare_sliding(count: int) -> None:

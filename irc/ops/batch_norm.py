@@ -13,7 +13,9 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.types import Type
 from irc.ops.inference import of_rank, same
-from irc.ops.normalization import (
+from irc.ops.promotion import widened
+from irc.ops.registry import declare, decomposition, rule
+from irc.ops.standardizing import (
     AFFINE,
     THREE,
     affine,
@@ -25,8 +27,6 @@ from irc.ops.normalization import (
     through_standardizing,
     with_names,
 )
-from irc.ops.reductions import widened
-from irc.ops.registry import declare, decomposition, rule
 from irc.script import Rule, Tensor, aten, internal, original, wants
 
 _OPERANDS = f"Tensor input, {AFFINE}"
@@ -72,16 +72,17 @@ def _by_the_batch(input: Tensor, weight: Tensor, bias: Tensor, eps: float) -> An
     return *results, mean.flatten(), variance.flatten() * count / (count - 1)
 
 
-def _pullback(input: Tensor, weight: Tensor, mask: Any, running: Any, *options: Any) -> Rule:
+def _pullback(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Rule:
     """In training the running statistics are about to change, so backward must not hold them."""
-    training, eps = options
+    running_mean, running_var, training, _, eps = rest
     results = original()
-    held = (None, None) if training else running
+    held = (None, None) if training else (running_mean, running_var)
 
     def backward(grad: Tensor) -> Any:
         if grad.numel() == 0:  # The fused op would divide by zero, which ends the process.
             zeros = results[1].new_zeros([grad.size(1)])
             return grad, zeros, zeros
+        mask = [wants(input), wants(weight), wants(bias)]
         return aten.native_batch_norm_backward(
             grad, input, weight, *held, *results[1:3], training, eps, mask
         )
@@ -96,8 +97,8 @@ def _pullback(input: Tensor, weight: Tensor, mask: Any, running: Any, *options: 
     **_PURE,
 )
 def frozen(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Rule:
-    mask = [wants(input), wants(weight), wants(bias)]
-    return _pullback(input, weight, mask, rest[:2], False, rest[3])
+    running_mean, running_var, momentum, eps = rest
+    return _pullback(input, weight, bias, running_mean, running_var, False, momentum, eps)
 
 
 @frozen.decomposition
@@ -111,15 +112,10 @@ def _tracking_types(input: Value, *rest: Value) -> tuple[Type, ...]:
     return *_types(input), same(rest[2]), same(rest[3])
 
 
-def tracking_rule(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Rule:
-    mask = [wants(input), wants(weight), wants(bias)]
-    return _pullback(input, weight, mask, rest[:2], rest[2], rest[4])
-
-
 @declare(
     f"aten::_native_batch_norm_legit_functional({_OPERANDS}, {_RUNNING}, bool training, {_RATES})"
     f" -> {_FIVE}",
-    rule=tracking_rule,
+    rule=_pullback,
     typing=_tracking_types,
     samples=f"{_SAMPLE}, True, 0.3, 0.01; {_SAMPLE}, False, 0.3, 0.01",
     **_PURE,
@@ -130,22 +126,24 @@ def with_new_statistics(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any)
         results = by_running_statistics(input, weight, bias, *rest[:2], momentum, eps)
         return *results, running_mean.clone(), running_var.clone()
     results = _by_the_batch(input, weight, bias, eps)
-    new_mean = results[3] * momentum + running_mean * (1 - momentum)
-    new_var = results[4] * momentum + running_var * (1 - momentum)
+    mean, variance = results[3:]
+    new_mean = mean * momentum + running_mean * (1 - momentum)
+    new_var = variance * momentum + running_var * (1 - momentum)
     return *results[:3], new_mean.to(running_mean.dtype), new_var.to(running_var.dtype)
 
 
 @declare(
     f"irc::batch_norm({_OPERANDS}, {_RUNNING}, bool training, {_RATES}) -> {_FIVE}",
-    rule=tracking_rule,
+    rule=_pullback,
     typing=_tracking_types,
     **_PURE,
 ).decomposition
 def tracking_unless_empty(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Any:
     """PyTorch's pure op fails on an empty batch. This one keeps the test from the derivative."""
+    running_mean, running_var = rest[:2]
     if input.numel() == 0:
-        unused = rest[0].new_zeros([0])
-        return input.clone(), unused, unused, rest[0].clone(), rest[1].clone()
+        unused = running_mean.new_zeros([0])
+        return input.clone(), unused, unused, running_mean.clone(), running_var.clone()
     return aten._native_batch_norm_legit_functional(input, weight, bias, *rest)
 
 
@@ -187,14 +185,14 @@ for _name, _statistics in (
     samples="T(3, 2, 2), T(2), None, True, 0.1, 0.01; T(4, 2), None, T(2), True, 0.1, 1e-5",
     **_PURE,
 )
-def untracked(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Rule:
-    mask = [wants(input), wants(weight), wants(bias)]
-    return _pullback(input, weight, mask, (None, None), True, rest[2])
+def untracked(input: Tensor, weight: Tensor, bias: Tensor, training: bool, *rates: float) -> Rule:
+    return _pullback(input, weight, bias, None, None, True, *rates)
 
 
 @untracked.decomposition
 def by_batch_statistics(input: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Any:
-    return _by_the_batch(input, weight, bias, rest[2])[:3]
+    training, momentum, eps = rest
+    return _by_the_batch(input, weight, bias, eps)[:3]
 
 
 @decomposition(

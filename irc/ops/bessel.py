@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from irc.ops.pointwise import REAL, alias, as_float, derivative
+from irc.ops.pointwise import REAL, alias, derivative
+from irc.ops.promotion import as_float
 from irc.ops.registry import declare, decomposition, unary
 from irc.script import Tensor, aten
 

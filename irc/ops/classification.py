@@ -224,10 +224,6 @@ def _as_rows(self: Tensor) -> Tensor:
     return self if self.dim() == 2 else self.reshape([1, self.numel()])
 
 
-def _classes(rows: Tensor) -> Tensor:
-    return aten.arange(rows.size(1), device=rows.device)
-
-
 @decomposition(
     unary(
         "multi_margin_loss",
@@ -247,7 +243,9 @@ def multi_margin_loss(
     rows = _as_rows(self)
     labels = target.reshape([rows.size(0), 1])
     excess = (
-        (margin - rows.gather(1, labels) + rows).relu().masked_fill(_classes(rows) == labels, 0)
+        (margin - rows.gather(1, labels) + rows)
+        .relu()
+        .masked_fill(aten._dim_arange(rows, 1) == labels, 0)
     )
     losses = (excess if p == 1 else excess.square()).mean([1])
     if weight is not None:
@@ -267,7 +265,7 @@ def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tens
     index = aten.where(listed, labels, 0)
     # From here on the dimensions are the row, the label and the class.
     listed = listed.unsqueeze(2)
-    is_label = (listed & (index.unsqueeze(2) == _classes(rows))).any(1, True)
+    is_label = (listed & (index.unsqueeze(2) == aten._dim_arange(rows, 1))).any(1, True)
     excess = (1 - rows.gather(1, index).unsqueeze(2) + rows.unsqueeze(1)).relu()
     losses = aten.where(listed & ~is_label, excess, 0).sum([1, 2]) / rows.size(1)
     return reduced(losses.reshape(self.size()[:-1]), reduction)

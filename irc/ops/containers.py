@@ -15,7 +15,7 @@ from irc.ir.emitter import LONGEST_FOLDED_LIST, UNKNOWN, constant
 from irc.ir.nodes import Value, literal
 from irc.ir.op import Sharing
 from irc.ir.types import Type
-from irc.ops.gradients import add_gradients, no_gradients
+from irc.ops.gradients import add_gradients, identity_rule, no_gradients
 from irc.ops.registry import Declaration, declare
 from irc.ops.scalars import plain
 from irc.script import Rule, internal, macro, original
@@ -255,12 +255,7 @@ def delete_item_rule(self: Any, idx: int) -> Rule:
     return original(), backward
 
 
-@without_entry.rule
-def delete_entry_rule(self: Any, key: Any) -> Rule:
-    def backward(grad: Any) -> Any:
-        return grad
-
-    return original(), backward
+without_entry.rule(identity_rule)
 
 
 @joined.typing

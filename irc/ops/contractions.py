@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from irc.ir.op import View
+from irc.ops.indexing import as_ints
 from irc.ops.inference import same_dtype
 from irc.ops.products import SCALES, blend
 from irc.ops.registry import declare, decomposition, unary
@@ -167,7 +168,7 @@ def grouped_mm(self: Tensor, mat2: Tensor, offs: Tensor, bias: Tensor, dtype: in
         raise NotImplementedError("_grouped_mm with a bias or another dtype is not supported")
     if offs is None:
         return self.bmm(mat2)
-    ends = [int(offs[i]) for i in range(offs.size(0))]
+    ends = as_ints(offs)
     spans = zip(range(len(ends)), [0] + ends, ends)
     if mat2.dim() == 3:
         rows = aten.cat([self[start:end] @ mat2[i] for i, start, end in spans])

@@ -1,4 +1,4 @@
-"""Copies, casts, and writes through views."""
+"""Copies, and writes through views."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ from typing import Any
 
 from irc.ir.builder import Builder
 from irc.ir.emitter import constant
-from irc.ir.nodes import FALSE, Value, Values
+from irc.ir.nodes import Value, Values
 from irc.ir.op import Layout, Sharing, View
-from irc.ir.types import Type, tensor
-from irc.ops.creation import OPTIONS
-from irc.ops.inference import dtype_from, same, shape_from
+from irc.ops.creation import FORMAT
+from irc.ops.gradients import identity_rule, summed_to
+from irc.ops.inference import cast_type, same, sized_by
 from irc.ops.registry import declare, decomposition, rule
-from irc.script import Rule, Scalar, Tensor, aten, internal, is_tensor, macro, original
-
-_FLAGS = "bool non_blocking=False, bool copy=False"
-_FORMAT = "MemoryFormat? memory_format=None"
+from irc.script import Rule, Scalar, Tensor, internal, is_tensor, macro, original
 
 Step = tuple[str, Values]  # A view op, and its operands after the first.
 
@@ -58,7 +55,7 @@ def put(self: Tensor, value: Tensor, accumulate: bool, path: str, *args: Any) ->
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
         part = _follow(grad, path, *args) if result.is_floating_point() else None
         if part is not None and path != "":  # The view may have more dimensions than `self`.
-            part = aten._grad_sum_to_size(part, value.size())
+            part = summed_to(part, value)
         if accumulate:
             return grad, part
         return internal.put(grad, grad.new_zeros([]), False, path, *args), part
@@ -104,16 +101,9 @@ def copy(self: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
     return internal.put(self, src, False, "")
 
 
-def _unchanged(self: Tensor, *_: Any) -> Rule:
-    def backward(grad: Tensor) -> Tensor:
-        return grad
-
-    return original(), backward
-
-
 clone = declare(
-    f"aten::clone(Tensor self, *, {_FORMAT}) -> Tensor",
-    rule=_unchanged,
+    f"aten::clone(Tensor self, *, {FORMAT}) -> Tensor",
+    rule=identity_rule,
     typing=same,
     pointwise=True,
     linear=True,
@@ -122,7 +112,7 @@ clone = declare(
 
 contiguous = declare(
     "aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)",
-    rule=_unchanged,
+    rule=identity_rule,
     typing=same,
     pointwise=True,
     linear=True,
@@ -140,8 +130,8 @@ def already_contiguous(self: Tensor, memory_format: int) -> bool:
 
 @declare(
     "irc::conform(Tensor(a) self, int[] size, ScalarType dtype) -> Tensor(a)",
-    rule=_unchanged,
-    typing=lambda self, size, dtype: _cast_type(self, dtype),
+    rule=identity_rule,
+    typing=lambda self, size, dtype: cast_type(self, dtype),
     pointwise=True,
     linear=True,
     sharing=Sharing.MAYBE,
@@ -153,7 +143,7 @@ def conform(self: Tensor, size: list[int], dtype: int) -> Tensor:
 
 @rule(
     "irc::assume(Tensor(a) self, int[] size) -> Tensor(a)",
-    typing=lambda self, size: tensor(self.type.dtype, shape_from(size)),
+    typing=sized_by(1),
     view=View.WHOLE,
     layout=Layout.FOLLOWS,
     fold=lambda out, self, size: self if self.type.shape == constant(size) else None,
@@ -174,153 +164,3 @@ def assumed(self: Tensor, size: list[int]) -> Tensor:
 
 # Copies each tensor of a value into the same place in an input, at the end of a graph.
 declare("irc::write_back(t input, t value) -> ()", writes=(0,))
-
-
-def cast_rule(self: Tensor, *_: Any) -> Rule:
-    result = original()
-
-    def backward(grad: Tensor) -> Tensor:
-        return grad if result.is_floating_point() else None
-
-    return result, backward
-
-
-def _cast_type(self: Value, dtype: Value, *_: Value) -> Type:
-    return tensor(dtype_from(dtype, self.type.dtype), self.type.shape)
-
-
-_CAST: dict[str, Any] = dict(linear=True, layout=Layout.FOLLOWS, fixed=("other",))
-_MAY_CAST: dict[str, Any] = dict(_CAST, sharing=Sharing.MAYBE)
-
-to_dtype = declare(
-    f"aten::to.dtype(Tensor(a) self, ScalarType dtype, {_FLAGS}, {_FORMAT}) -> Tensor(a)",
-    rule=cast_rule,
-    typing=_cast_type,
-    pointwise=True,
-    samples="T(3), 6; T(3), 7, False, True; T(3), 4; I(3), 7",
-    **_MAY_CAST,
-)
-
-
-@to_dtype.fold
-def no_cast(out: Builder, self: Value, dtype: Value, _: Value, copy: Value, format: Value) -> Any:
-    own = out.definition(dtype, "prim::dtype")
-    unchanged = self.type.dtype == constant(dtype) or (own and own.inputs[0] is self)
-    return self if unchanged and copy is FALSE and constant(format) in (None, 1) else None
-
-
-@to_dtype.returns_self
-def same_dtype(self: Tensor, dtype: int, non_blocking: bool, copy: bool, *_: Any) -> bool:
-    return not copy and self.dtype == dtype
-
-
-to_device = declare(
-    f"aten::to.device(Tensor(a) self, Device device, ScalarType dtype, {_FLAGS}, {_FORMAT})"
-    " -> Tensor(a)",
-    typing=lambda self, device, dtype, *_: _cast_type(self, dtype),
-    samples="T(3), CPU, 6",
-    **_MAY_CAST,
-)
-
-
-@to_device.rule
-def move_rule(self: Tensor, *_: Any) -> Rule:
-    result = original()
-
-    def backward(grad: Tensor) -> Tensor:
-        return grad.to(self.device, self.dtype) if result.is_floating_point() else None
-
-    return result, backward
-
-
-@to_device.returns_self
-def same_place(self: Tensor, device: Any, dtype: int, _: bool, copy: bool, *rest: Any) -> bool:
-    return not copy and self.dtype == dtype and self.device == device
-
-
-def _cast_with(parameters: str, arguments: Any, typing: Any, samples: str = "") -> None:
-    """Declare a spelling of `to`. `arguments` gives its device, its dtype and whether to copy."""
-
-    @decomposition(f"aten::{parameters} -> Tensor(a)", typing=typing, samples=samples, **_MAY_CAST)
-    def cast(self: Tensor, *args: Any) -> Tensor:
-        device, dtype, copy = arguments(*args)
-        dtype = self.dtype if dtype is None else int(dtype)
-        if device is None:
-            return self.to(dtype, False, copy)
-        return self.to(device, dtype, False, copy, None)
-
-    @cast.returns_self
-    def changes_nothing(self: Tensor, *args: Any) -> bool:
-        device, dtype, copy = arguments(*args)
-        stays = device is None or aten.eq(self.device, device)
-        return not copy and stays and (dtype is None or self.dtype == dtype)
-
-
-def _of_other(other: Tensor, non_blocking: bool = False, copy: bool = False, *_: Any) -> Any:
-    return None, other.dtype, copy
-
-
-def _of_options(
-    dtype: Any, layout: Any, device: Any, pin: Any, _: bool, copy: bool, *rest: Any
-) -> Any:
-    return device, dtype, copy
-
-
-def _of_device(device: Any, dtype: Any, non_blocking: bool, copy: bool) -> Any:
-    return device, dtype, copy
-
-
-def _of_dtype(dtype: Any, non_blocking: bool, copy: bool) -> Any:
-    return None, dtype, copy
-
-
-def _like_other(self: Value, other: Value, *_: Value) -> Type:
-    return tensor(other.type.dtype, self.type.shape)
-
-
-_SELF = "Tensor(a) self"
-_cast_with(
-    f"to.other({_SELF}, Tensor other, {_FLAGS}, {_FORMAT})", _of_other, _like_other, "T(3), F(2)"
-)
-_cast_with(f"type_as({_SELF}, Tensor other)", _of_other, _like_other, "T(3), F(2); T(3), I(2)")
-_cast_with(
-    f"to.dtype_layout({_SELF}, *, {OPTIONS}, {_FLAGS}, {_FORMAT})",
-    _of_options,
-    _cast_type,
-    "T(3), dtype=6, device=CPU",
-)
-_cast_with(
-    f"to.prim_Device({_SELF}, Device? device, int? dtype=None, {_FLAGS})",
-    _of_device,
-    lambda self, device, dtype, *_: _cast_type(self, dtype),
-    "T(3), CPU, None",
-)
-_cast_with(f"to.prim_dtype({_SELF}, int? dtype=None, {_FLAGS})", _of_dtype, _cast_type, "T(3), 6")
-
-
-def _of_flags(non_blocking: bool, copy: bool) -> Any:
-    return None, None, copy
-
-
-_cast_with(f"to.prim_other({_SELF}, {_FLAGS})", _of_flags, same, "T(3)")
-
-
-def _on_the_cpu() -> Any:
-    return aten.device("cpu"), None, False
-
-
-def _on_the_gpu() -> Any:
-    return aten.device("cuda"), None, False
-
-
-_cast_with(f"cuda({_SELF})", _on_the_gpu, same)
-_cast_with(f"cpu({_SELF})", _on_the_cpu, same, "T(3)")
-
-
-@decomposition(
-    f"aten::_to_copy(Tensor self, *, {OPTIONS}, bool non_blocking=False, {_FORMAT}) -> Tensor",
-    typing=_cast_type,
-    samples="T(3), dtype=6",
-)
-def to_copy(self: Tensor, dtype: int | None, layout: Any, device: Any, *_: Any) -> Tensor:
-    return self.to(device, dtype, False, True)

@@ -10,23 +10,28 @@ from irc.ir.emitter import constant
 from irc.ir.nodes import Value
 from irc.ir.op import Layout, Sharing
 from irc.ir.types import Type, tensor
-from irc.ops.inference import dtype_from, of_rank, shape_from
+from irc.ops.inference import cast_type, dtype_from, of_rank, shape_from
+from irc.ops.promotion import dtype_or
 from irc.ops.registry import declare, decomposition
 from irc.script import Scalar, Tensor, aten
 
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
-LIKE_OPTIONS = f"{OPTIONS}, MemoryFormat? memory_format=None"
+FORMAT = "MemoryFormat? memory_format=None"
+LIKE_OPTIONS = f"{OPTIONS}, {FORMAT}"
 MADE: dict[str, Any] = {"differentiable": False, "layout": Layout.ROW_MAJOR}
 _LIKE: dict[str, Any] = {"differentiable": False, "layout": Layout.FOLLOWS}
-_FLOAT32 = DType.Float
 
 
 def sized(size: Value, dtype: Value, *_: Value) -> Type:
     return tensor(dtype_from(dtype, DType.Float), shape_from(size))
 
 
+def made_of_rank(rank: int, default: DType = DType.Float) -> Any:
+    return lambda *operands: tensor(dtype_from(operands[-4], default), (None,) * rank)
+
+
 def like(self: Value, *operands: Value) -> Type:
-    return tensor(dtype_from(operands[-5], self.type.dtype), self.type.shape)
+    return cast_type(self, operands[-5])
 
 
 def _new(self: Value, size: Value, *operands: Value) -> Type:
@@ -49,7 +54,7 @@ def full_type(size: Value, fill_value: Value, dtype: Value, *_: Value) -> Type:
     **MADE,
 ).decomposition
 def zeros(size: list[int], dtype: int | None, layout: Any, device: Any, *_: Any) -> Tensor:
-    return aten.full(size, 0, dtype=_FLOAT32 if dtype is None else int(dtype), device=device)
+    return aten.full(size, 0, dtype=dtype_or(dtype), device=device)
 
 
 declare(
@@ -64,7 +69,7 @@ declare(
     f"aten::ones(SymInt[] size, *, {OPTIONS}) -> Tensor", typing=sized, samples="[2, 3]", **MADE
 )
 def ones(size: list[int], dtype: int | None, layout: Any, device: Any, *_: Any) -> Tensor:
-    return aten.full(size, 1, dtype=_FLOAT32 if dtype is None else int(dtype), device=device)
+    return aten.full(size, 1, dtype=dtype_or(dtype), device=device)
 
 
 @decomposition(
@@ -74,7 +79,7 @@ def ones(size: list[int], dtype: int | None, layout: Any, device: Any, *_: Any) 
     **MADE,
 )
 def scalar_tensor(s: Scalar, dtype: int | None, layout: Any, device: Any, *_: Any) -> Tensor:
-    return aten.full([], s, dtype=_FLOAT32 if dtype is None else int(dtype), device=device)
+    return aten.full([], s, dtype=dtype_or(dtype), device=device)
 
 
 @decomposition(
@@ -86,7 +91,7 @@ def scalar_tensor(s: Scalar, dtype: int | None, layout: Any, device: Any, *_: An
 def new_full(
     self: Tensor, size: list[int], value: Scalar, dtype: Any, layout: Any, device: Any, *_: Any
 ) -> Tensor:
-    dtype = self.dtype if dtype is None else int(dtype)
+    dtype = dtype_or(dtype, self.dtype)
     return aten.full(size, value, dtype=dtype, device=self.device if device is None else device)
 
 
@@ -203,7 +208,7 @@ _PLACED = "ScalarType? dtype=None, Device? device=None"
     samples="1.5; True; 2, dtype=7; [1, 2]",
     **MADE,
 )
-def as_tensor(data: Any, dtype: int | None, device: Any) -> Tensor:
+def data_as_tensor(data: Any, dtype: int | None, device: Any) -> Tensor:
     return aten.tensor(data, dtype=dtype, device=device)
 
 
@@ -213,7 +218,7 @@ def _has_dtype(data: Tensor, dtype: int | None, device: Any) -> bool:
 
 @decomposition(
     f"aten::as_tensor(Tensor(a) data, *, {_PLACED}) -> Tensor(a)",
-    typing=lambda data, dtype, _: tensor(dtype_from(dtype, data.type.dtype), data.type.shape),
+    typing=cast_type,
     sharing=Sharing.MAYBE,
     layout=Layout.FOLLOWS,
     returns_self=_has_dtype,

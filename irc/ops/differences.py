@@ -6,15 +6,14 @@ from typing import Any
 
 from irc.ir import types
 from irc.ir.dtypes import DType
-from irc.ir.nodes import literal
 from irc.ir.op import Layout
 from irc.ir.types import tensor
 from irc.ops.indexing import lying_along
 from irc.ops.inference import of_rank
-from irc.ops.reductions import as_float, listed
+from irc.ops.promotion import as_float
+from irc.ops.reducing import listed
 from irc.ops.registry import declare, decomposition, unary
-from irc.ops.splits import some
-from irc.script import Tensor, aten, is_tensor, macro
+from irc.script import Tensor, aten, is_tensor, known, some
 
 
 def _steps(self: Tensor, dim: int) -> Tensor:
@@ -97,7 +96,7 @@ def _gradient(self: Tensor, spacing: Any, dim: Any, edge_order: int) -> list[Ten
     return [_slopes(as_float(self), step, at, edge_order) for at, step in zip(dims, spacing)]
 
 
-_is_list = macro(lambda out, value: literal(value.type.kind == "List"))
+_is_list = known(lambda type_: type_.kind == "List")
 
 
 def _gradient_schema(overload: str, *parameters: str) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from irc.ir.types import tensor
+from irc.ops.gradients import summed_to
 from irc.ops.inference import same_rank
 from irc.ops.matrices import wider
-from irc.ops.products import summed_to
 from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, internal, original, prim
 

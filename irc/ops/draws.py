@@ -10,11 +10,11 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import Script
 from irc.ir.types import Type, tensor
-from irc.ops.creation import LIKE_OPTIONS, OPTIONS, like
+from irc.ops.creation import LIKE_OPTIONS, OPTIONS, like, made_of_rank
 from irc.ops.inference import dtype_from, same, same_rank, shape_from, shape_of
+from irc.ops.promotion import dtype_or
 from irc.ops.registry import Declaration, declare, decomposition
-from irc.ops.windows import operator
-from irc.script import Scalar, Tensor, aten, is_tensor
+from irc.script import Scalar, Tensor, aten, is_tensor, operator
 
 _DRAW: dict[str, Any] = {"random": True, "differentiable": False}
 _GENERATOR = "Generator? generator=None"
@@ -33,7 +33,7 @@ def _sized(size_at: int) -> Any:
 def _options_of(self: Tensor, options: Any) -> tuple[int, Any]:
     """The dtype and the device, from the last operands of a `*_like` op."""
     dtype, device = options[-5], options[-3]
-    return self.dtype if dtype is None else int(dtype), self.device if device is None else device
+    return dtype_or(dtype, self.dtype), self.device if device is None else device
 
 
 def _declare_floats(name: str) -> None:
@@ -117,7 +117,7 @@ def randint_like(self: Tensor, high: Any, *options: Any) -> Tensor:
 @decomposition(
     f"aten::randperm(SymInt n, *, {_INTEGERS}) -> Tensor",
     f"aten::randperm.generator(SymInt n, *, Generator? generator, {_INTEGERS}) -> Tensor",
-    typing=lambda *operands: tensor(dtype_from(operands[-4], DType.Long), (None,)),
+    typing=made_of_rank(1, DType.Long),
     samples="4; 0, generator=None, dtype=7",
     **_DRAW,
 )

@@ -9,9 +9,13 @@ from irc.ir.op import Layout, Sharing
 from irc.ir.types import tensor
 from irc.ops.inference import promotes, same
 from irc.ops.registry import decomposition, rule
-from irc.script import Rule, Tensor, aten, original
+from irc.script import Rule, Tensor, aten, original, some
 
 _SELU_SATURATION = 1.7580993408473766  # What SELU tends to below zero, negated.
+
+
+def _is_on(train: bool | None) -> bool:
+    return train is None or some(train)
 
 
 def _scale(p: float) -> float:
@@ -30,7 +34,7 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> Rule:
     result, mask = original()
 
     def backward(grad: Tensor) -> Tensor:
-        if train is None or train == True:  # noqa: E712  It is an optional.
+        if _is_on(train):
             return aten.native_dropout_backward(grad, mask, _scale(p))
         return grad
 
@@ -39,7 +43,7 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> Rule:
 
 @native_dropout.decomposition
 def masked_at_random(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    if train is None or train == True:  # noqa: E712
+    if _is_on(train):
         mask = aten.rand_like(input, dtype=DType.Float) >= p
         return aten.native_dropout_backward(input, mask, _scale(p)), mask
     return input.clone(), input.new_ones(input.size(), dtype=DType.Bool)

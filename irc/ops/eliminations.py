@@ -7,6 +7,7 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ir.nodes import TRUE, Value
 from irc.ir.types import Type
+from irc.ops.gradients import summed_to
 from irc.ops.inference import same, same_dtype
 from irc.ops.matrices import (
     CHECK,
@@ -20,7 +21,6 @@ from irc.ops.matrices import (
     with_info,
     with_rank,
 )
-from irc.ops.products import summed_to
 from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original
 

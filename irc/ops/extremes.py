@@ -8,10 +8,10 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
-from irc.ops.inference import promotes, shape_from
-from irc.ops.reductions import OVER_DIM, OVER_DIMS, kept, listed, operator, reduced_shape, reduces
+from irc.ops.inference import promotes, sized_by
+from irc.ops.reducing import OVER_DIM, OVER_DIMS, kept, listed, reduced_shape, reduces
 from irc.ops.registry import declare, decomposition, rule, unary
-from irc.script import Rule, Tensor, aten, original
+from irc.script import Rule, Tensor, aten, operator, original
 
 PICKS = "(Tensor values, Tensor indices)"
 TIES = "V([[1.0, 3.0, 3.0], [0.0, 0.0, 2.0]])"
@@ -48,7 +48,7 @@ def picked(self: Tensor, dim: int, indices: Tensor, keepdim: bool) -> tuple[Tens
 @decomposition(
     "aten::value_selecting_reduction_backward(Tensor grad, int dim, Tensor indices, "
     "SymInt[] sizes, bool keepdim) -> Tensor",
-    typing=lambda grad, dim, indices, sizes, _: tensor(grad.type.dtype, shape_from(sizes)),
+    typing=sized_by(3),
     fixed=("indices",),
     samples="T(2), 1, L([2, 0]), [2, 3], False; T(1, 2), 0, L([[1, 0]]), [2, 2], True",
 )

@@ -8,7 +8,8 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ir.types import tensor
 from irc.ops.inference import promotes, same
-from irc.ops.pointwise import PAIRS, REAL_PAIR, as_float, as_floats, derivative
+from irc.ops.pointwise import PAIRS, REAL_PAIR, derivative
+from irc.ops.promotion import as_float, as_floats
 from irc.ops.registry import binary, rule, unary
 from irc.script import Rule, Tensor, aten, original
 

@@ -7,15 +7,14 @@ from functools import partial
 from typing import Any
 
 from irc.ir.builder import Builder
-from irc.ir.dtypes import DType
 from irc.ir.nodes import TRUE, Value, error_at
 from irc.ir.types import tensor
 from irc.ops.creation import MADE, OPTIONS
 from irc.ops.inference import floated, of_rank, same
+from irc.ops.promotion import dtype_or
 from irc.ops.registry import declare, decomposition, rule, unary
-from irc.script import Rule, Tensor, aten, original
+from irc.script import Rule, Tensor, aten, original, some
 
-_FLOAT32 = DType.Float
 _NORM = "str? norm=None"
 _ONE = f"SymInt? n=None, int dim=-1, {_NORM}"
 _TWO = f"SymInt[1]? s=None, int[1] dim=[-2, -1], {_NORM}"
@@ -131,7 +130,7 @@ _declare_shift("fft_ifftshift", -1)
 
 
 def _steps(count: int, dtype: int | None, device: Any) -> Tensor:
-    return aten.arange(count, dtype=_FLOAT32 if dtype is None else int(dtype), device=device)
+    return aten.arange(count, dtype=dtype_or(dtype), device=device)
 
 
 _FREQUENCIES = f"(int n, float d=1., *, {OPTIONS}) -> Tensor"
@@ -174,9 +173,9 @@ def stft(
     align_to_window: bool | None,
 ) -> Tensor:
     """The real and imaginary parts, along a last dimension: a product with cosines and sines."""
-    if return_complex is None or aten.eq(return_complex, True):
+    if return_complex is None or some(return_complex):
         raise NotImplementedError("complex gradients are not supported: pass return_complex=False")
-    if align_to_window is not None and aten.eq(align_to_window, True):
+    if align_to_window is not None and some(align_to_window):
         raise NotImplementedError("stft is not supported with align_to_window=True")
     width = n_fft if win_length is None else int(win_length)
     weights = self.new_ones([width]) if window is None else window.clone()
@@ -184,7 +183,7 @@ def stft(
     frames = self.unfold(-1, n_fft, n_fft // 4 if hop_length is None else int(hop_length))
     frames = frames[..., margin : margin + width] * weights
 
-    count = n_fft // 2 + 1 if onesided is None or aten.eq(onesided, True) else n_fft
+    count = n_fft // 2 + 1 if onesided is None or some(onesided) else n_fft
     times = aten.arange(margin, margin + width, device=self.device)
     turns = aten.arange(count, device=self.device).outer(times) % n_fft  # Small angles are exact.
     angles = turns.to(frames.dtype) * (-2 * math.pi / n_fft)

@@ -1,12 +1,14 @@
-"""Sums and zeros of gradients of any structure. Rules and the derivative's driver share them."""
+"""What rules do to gradients whatever their op: add them, fit them, pass them on."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.nodes import NONE, ONE, Value, Values
 from irc.ir.types import Type
-from irc.script import macro
+from irc.script import Rule, Tensor, aten, macro, original
 
 
 def gradient_type(primal: Type) -> Type:
@@ -69,3 +71,22 @@ def zeros(out: Builder, primal: Value, name: str = "") -> Value:
 
 add_gradients = macro(add)
 no_gradients = macro(zeros)
+
+
+def summed_to(grad: Tensor, operand: Tensor) -> Tensor:
+    """Undoes the broadcasting of an operand."""
+    return aten._grad_sum_to_size(grad, operand.size())
+
+
+def fitted(grad: Tensor, operand: Tensor | None) -> Tensor | None:
+    """Undoes the broadcasting and the promotion of an operand."""
+    return None if operand is None else summed_to(grad, operand).to(operand.dtype)
+
+
+def identity_rule(*_: Any) -> Rule:
+    """For an op whose result stands for its first operand."""
+
+    def backward(grad: Tensor) -> Tensor:
+        return grad
+
+    return original(), backward

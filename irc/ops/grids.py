@@ -8,10 +8,10 @@ from irc.ir.dtypes import DType
 from irc.ir.types import tensor
 from irc.ops.inference import of_rank, same, same_rank
 from irc.ops.interpolation import CUBIC_SLOPE, cubic_kernel
-from irc.ops.reductions import widened
+from irc.ops.promotion import widened
 from irc.ops.registry import decomposition, rule
-from irc.ops.windows import counting, operator
-from irc.script import Rule, Tensor, aten, original, wants
+from irc.ops.windows import counting
+from irc.script import Rule, Tensor, aten, operator, original, wants
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
@@ -41,8 +41,9 @@ def _cubic_derivative(distance: Tensor) -> Tensor:
 
 def _axis_taps(coordinate: Tensor, size: int, mode: int, *padding: Any) -> Any:
     """For (batch, points, 1) coordinates: each tap's place, weight, and the weight's derivative."""
-    reach = (size - 1) / 2 if padding[1] else size / 2
-    place = (coordinate + 1) * reach - (0.0 if padding[1] else 0.5)
+    _, align_corners = padding
+    reach = (size - 1) / 2 if align_corners else size / 2
+    place = (coordinate + 1) * reach - (0.0 if align_corners else 0.5)
     if mode == _CUBIC:
         offsets = counting(4, place) - 1
         below = place.detach().floor()

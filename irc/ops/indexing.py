@@ -11,8 +11,9 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import TABLE, Layout, Script
 from irc.ir.types import tensor
-from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_from, shape_of
-from irc.ops.reductions import count_over
+from irc.ops.gradients import fitted
+from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_of, sized_by
+from irc.ops.reducing import count_over
 from irc.ops.registry import Declaration, declare, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
@@ -101,7 +102,7 @@ _PUT = ("Tensor values", "bool accumulate=False")
 )
 def index_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, None, Tensor]:
-        part = aten._grad_sum_to_size(aten.index(grad, indices), values.size()).to(values.dtype)
+        part = fitted(aten.index(grad, indices), values)
         return grad if accumulate else grad.index_put(indices, grad.new_zeros([])), None, part
 
     return original(), backward
@@ -113,6 +114,10 @@ def index_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool) 
 def as_vector(self: Tensor) -> Tensor:
     """Indexing ops take a scalar for a vector of one."""
     return self.unsqueeze(0) if self.dim() == 0 else self
+
+
+def as_ints(self: Tensor) -> list[int]:
+    return [int(self[index]) for index in range(self.size(0))]
 
 
 def _along(self: Tensor, dim: int, index: Tensor) -> Indices:
@@ -181,7 +186,7 @@ def add_by_index(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: S
 @decomposition(
     "aten::index_select_backward(Tensor grad, SymInt[] self_sizes, int dim, Tensor index)"
     " -> Tensor",
-    typing=lambda grad, sizes, *_: tensor(grad.type.dtype, shape_from(sizes)),
+    typing=sized_by(1),
     fixed=("index",),
     samples="T(2, 2), [3, 2], 0, L([1, 1])",
 )

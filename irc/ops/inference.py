@@ -31,6 +31,16 @@ def same_rank(self: Value, *_: Value) -> Type:
     return tensor(self.type.dtype, of_rank(self.type.rank))
 
 
+def sized_by(position: int) -> Typing:
+    """The dtype of the first operand, and the shape that the one at `position` asks for."""
+    return lambda *operands: tensor(operands[0].type.dtype, shape_from(operands[position]))
+
+
+def cast_type(self: Value, dtype: Value, *_: Value) -> Type:
+    """The first operand, in the dtype that the second may ask for."""
+    return tensor(dtype_from(dtype, self.type.dtype), self.type.shape)
+
+
 def of_rank(rank: int | None) -> Shape | None:
     return None if rank is None else (None,) * rank
 

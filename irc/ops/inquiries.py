@@ -8,9 +8,7 @@ from irc.ir.dtypes import DType
 from irc.ir.op import Sharing
 from irc.ops.registry import declare, decomposition
 from irc.ops.scalars import plain
-from irc.script import Tensor, aten, macro, prim
-
-_present = macro(lambda out, optional: out.narrow(optional))
+from irc.script import Tensor, aten, prim, some
 
 declare(
     "aten::element_size(Tensor self) -> int",
@@ -60,16 +58,16 @@ def can_cast(source: int, target: int) -> bool:
 def _category(dtype: int) -> int:
     if dtype == DType.Bool:
         return 0
-    return (
-        1 if dtype <= DType.Long else 3 if DType.ComplexHalf <= dtype <= DType.ComplexDouble else 2
-    )
+    if dtype <= DType.Long:
+        return 1
+    return 3 if DType.ComplexHalf <= dtype <= DType.ComplexDouble else 2
 
 
 @decomposition("aten::_unwrap_optional(t? optional) -> t", sharing=Sharing.HOLDS, effect=True)
 def unwrap(optional: Any) -> Any:
     if optional is None:
         raise RuntimeError("Unwrapping null optional")
-    return _present(optional)
+    return some(optional)
 
 
 @decomposition("aten::broadcast_shapes(int[] a, int[] b) -> int[]")

@@ -10,18 +10,11 @@ import math
 from typing import Any
 
 from irc.ir.dtypes import DType
-from irc.ir.types import tensor
-from irc.ops.inference import same_rank, shape_from
-from irc.ops.reductions import widened
+from irc.ops.inference import same_rank, sized_by
+from irc.ops.promotion import widened
 from irc.ops.registry import decomposition, rule
-from irc.ops.windows import (
-    apply_taps,
-    counting,
-    operator,
-    resized,
-    transpose_taps,
-)
-from irc.script import Rule, Tensor, aten, original
+from irc.ops.windows import apply_taps, counting, resized, transpose_taps
+from irc.script import Rule, Tensor, aten, operator, original
 
 CUBIC_SLOPE = -0.75
 
@@ -173,7 +166,7 @@ def _declare(name: str, count: int, mode: Any) -> None:
     @rule(
         f"aten::{name}_backward(Tensor grad_output, {output_size}, "
         f"SymInt[{count + 2}] input_size, {options}) -> Tensor",
-        typing=lambda grad, _, input_size, *rest: tensor(grad.type.dtype, shape_from(input_size)),
+        typing=sized_by(2),
         linear=True,
         samples=f"T(1, 2, *{new}), {new}, {[1, 2, *old]}, {corners}",
     )

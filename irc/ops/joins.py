@@ -5,25 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from irc.ir import types
-from irc.ir.builder import Builder
-from irc.ir.nodes import Value, literal
+from irc.ir.nodes import Value
 from irc.ir.op import Layout, Script, Sharing
 from irc.ir.types import Type, tensor
 from irc.ops.inference import axis, of_rank, same_dtype
 from irc.ops.registry import Declaration, decomposition, rule
-from irc.script import Rule, Tensor, aten, macro, original, prim
+from irc.script import Rule, Tensor, aten, known, original, prim
 
-
-@macro
-def _have_one_dtype(out: Builder, tensors: Value) -> Value:
-    """Whether that is known at compile time."""
-    return literal(tensors.type.item.dtype is not None)
-
-
-@macro
-def _have_one_rank(out: Builder, tensors: Value) -> Value:
-    """Whether that is known at compile time."""
-    return literal(tensors.type.item.rank is not None)
+_have_one_dtype = known(lambda tensors: tensors.item.dtype is not None)
+_have_one_rank = known(lambda tensors: tensors.item.rank is not None)
 
 
 def _dtypes(tensors: list[Tensor]) -> list[int] | None:

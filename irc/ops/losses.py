@@ -10,6 +10,7 @@ from irc.ir.emitter import UNKNOWN, constant
 from irc.ir.nodes import Value
 from irc.ir.op import Script
 from irc.ir.types import Type, tensor
+from irc.ops.gradients import fitted
 from irc.ops.inference import common_dtype, same, shape_of
 from irc.ops.pointwise import by_position
 from irc.ops.registry import Declaration, declare, decomposition, rule, unary
@@ -59,12 +60,6 @@ def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     return reduced((self - target).abs(), reduction)
 
 
-def _fitted(grad: Tensor, operand: Tensor | None) -> Tensor | None:
-    if operand is None:
-        return None
-    return aten._grad_sum_to_size(grad, operand.size()).to(operand.dtype)
-
-
 def _of_difference(
     name: str, slope: Script, *width: str, promotes: bool = True
 ) -> Callable[[Script], Declaration]:
@@ -78,8 +73,8 @@ def _of_difference(
             size = prim.BroadcastSizes(self.size(), target.size())
             first, second = self.to(grad.dtype).expand(size), target.to(grad.dtype).expand(size)
             return (
-                _fitted(fused(grad, first, second, *options), self),
-                _fitted(fused(grad, second, first, *options), target),
+                fitted(fused(grad, first, second, *options), self),
+                fitted(fused(grad, second, first, *options), target),
             )
 
         return original(), backward
@@ -163,7 +158,7 @@ def binary_cross_entropy(self: Tensor, target: Tensor, weight: Any, reduction: i
         return (
             aten.binary_cross_entropy_backward(grad, self, target, weight, reduction),
             _weighted(each * -self.logit(), weight),
-            _fitted(each * aten.binary_cross_entropy(self, target, None, EACH), weight),
+            fitted(each * aten.binary_cross_entropy(self, target, None, EACH), weight),
         )
 
     return original(), backward
@@ -214,10 +209,10 @@ def binary_cross_entropy_with_logits(
             by_target = aten.log_sigmoid(-self) - pos_weight * of_one
         plain = aten.binary_cross_entropy_with_logits(self, target, None, pos_weight, EACH)
         return (
-            _fitted(scaled * by_self, self),
-            _fitted(scaled * by_target, target),
-            _fitted(each * plain, weight),
-            _fitted(scaled * -target * of_one, pos_weight),
+            fitted(scaled * by_self, self),
+            fitted(scaled * by_target, target),
+            fitted(each * plain, weight),
+            fitted(scaled * -target * of_one, pos_weight),
         )
 
     return original(), backward

@@ -4,27 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from irc.ir.builder import Builder
 from irc.ir.dtypes import DType
-from irc.ir.nodes import Value
 from irc.ops.inference import same, same_rank
 from irc.ops.matrices import identities, joined, with_rank
+from irc.ops.promotion import epsilon
 from irc.ops.registry import declare, decomposition, rule, unary
-from irc.script import Rule, Tensor, aten, macro, original, prim
-from irc.script.calls import call_op
+from irc.script import Rule, Tensor, aten, is_tensor, original, prim, some
 
-_FLOAT32 = DType.Float
 _HERMITIAN = "bool hermitian=False"
 
 # Pseudo-inverses and ranks
 
 
-@macro
-def _tolerance(out: Builder, given: Value, like: Value) -> Any:
+def _tolerance(given: Any, like: Tensor) -> Tensor:
     """A number, or a tensor with one for each matrix, in a shape that fits singular values."""
-    if given.type.holds_tensor:
-        return call_op(out, "aten::unsqueeze", [given, -1])
-    return call_op(out, "aten::new_full", [like, [1], given])
+    return given.unsqueeze(-1) if is_tensor(some(given)) else like.new_full([1], given)
 
 
 def _significant(values: Tensor, matrix: Tensor, atol: Any, rtol: Any) -> Tensor:
@@ -32,8 +26,7 @@ def _significant(values: Tensor, matrix: Tensor, atol: Any, rtol: Any) -> Tensor
     magnitudes = values.abs()
     absolute = values.new_zeros([1]) if atol is None else _tolerance(atol, values)
     if rtol is None:
-        precision = 2.0**-23 if values.dtype == _FLOAT32 else 2.0**-52
-        default = values.new_full([1], precision * max(matrix.size(-2), matrix.size(-1)))
+        default = values.new_full([1], epsilon(values) * max(matrix.size(-2), matrix.size(-1)))
         relative = aten.where(absolute > 0, values.new_zeros([]), default)
     else:
         relative = _tolerance(rtol, values)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from irc.ops.matrices import per_matrix
+from irc.ops.promotion import cast
 from irc.ops.registry import declare, decomposition, unary
 from irc.script import Scalar, Tensor, aten
 
@@ -19,7 +20,7 @@ def _extreme(self: Tensor, largest: bool) -> Tensor:
 def _last_two(self: Tensor, dim: list[int], dtype: int | None) -> Tensor:
     if len(dim) != 2:
         raise RuntimeError("a matrix norm needs two dimensions")
-    return (self if dtype is None else self.to(int(dtype))).movedim([dim[0], dim[1]], [-2, -1])
+    return cast(self, dtype).movedim([dim[0], dim[1]], [-2, -1])
 
 
 def _kept(norms: Tensor, dim: list[int], keepdim: bool) -> Tensor:

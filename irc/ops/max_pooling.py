@@ -8,19 +8,19 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
-from irc.ops.inference import of_rank, same_rank
+from irc.ops.inference import same_rank
 from irc.ops.registry import Declaration, decomposition, rule
 from irc.ops.windows import (
     adaptive_bounds,
     counting,
-    operator,
     per_axis,
     resized,
     sizes_of,
+    unpooled_type,
     window_span,
     window_starts,
 )
-from irc.script import Rule, Tensor, aten, original
+from irc.script import Rule, Tensor, aten, operator, original
 
 
 def _with_indices(values: Type) -> tuple[Type, Type]:
@@ -105,9 +105,7 @@ def _declare_pool(name: str, count: int, parameters: str, passed: int, **facts: 
     @decomposition(
         f"aten::{name}_backward(Tensor grad_output, Tensor self, {options}Tensor indices)"
         " -> Tensor",
-        typing=lambda grad, self, *_: tensor(
-            grad.type.dtype, self.type.shape or of_rank(grad.type.rank)
-        ),
+        typing=unpooled_type,
         fixed=("self", "indices"),
         samples=f"T{indices[1:]}, T(1, {image}), {given}{indices}",
     )

@@ -10,15 +10,9 @@ from irc.ir.op import Layout, Script
 from irc.ir.types import tensor
 from irc.ops.gradients import add_gradients
 from irc.ops.inference import floated
-from irc.ops.reductions import (
-    Dims,
-    as_float,
-    count_over,
-    kept,
-    reduced_shape,
-    spread_mean,
-    widened,
-)
+from irc.ops.promotion import as_float, widened
+from irc.ops.reducing import Dims, count_over, kept, reduced_shape
+from irc.ops.reductions import spread_mean
 from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 

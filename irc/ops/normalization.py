@@ -1,78 +1,31 @@
-"""Layer, group, RMS and weight normalization, and what they share with batch normalization."""
+"""Layer, group, RMS and weight normalization."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import Layout
-from irc.ir.types import Shape, Type, tensor
+from irc.ir.types import Type
 from irc.ops.inference import of_rank, same, shape_from
-from irc.ops.reductions import widened
+from irc.ops.promotion import epsilon, widened
 from irc.ops.registry import decomposition, rule
-from irc.script import Rule, Tensor, aten, internal, original, wants
+from irc.ops.standardizing import (
+    AFFINE,
+    THREE,
+    affine,
+    gradient_types,
+    in_dtypes,
+    moments,
+    standardized_by,
+    statistics_type,
+    through_standardizing,
+    with_names,
+)
+from irc.script import Rule, Tensor, aten, original, wants
 
-AFFINE = "Tensor? weight, Tensor? bias"
 _OPTIONAL_AFFINE = "Tensor? weight=None, Tensor? bias=None, float eps=1e-05"
-THREE = "(Tensor, Tensor, Tensor)"
-
-
-def statistics_type(input: Value, shape: Shape | None) -> Type:
-    """For 16-bit inputs the dtype depends on the device and on the parameters."""
-    dtype = input.type.dtype
-    return tensor(dtype if dtype in (DType.Float, DType.Double) else None, shape)
-
-
-def statistics_dtype(input: Tensor, weight: Tensor, bias: Tensor) -> int:
-    if weight is not None:
-        return int(weight.dtype)
-    return int(input.dtype if bias is None else bias.dtype)
-
-
-def with_names(results: Any) -> Any:
-    """Values in the emitted text are named after the variables that hold them."""
-    normalized, mean, rstd = results[:3]
-    return normalized, mean, rstd
-
-
-def moments(input: Tensor, dims: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the deviations from it, and the biased variance."""
-    mean = input.mean(dims, True)
-    centered = input - mean
-    return mean, centered, (centered * centered).mean(dims, True)
-
-
-def standardized_by(input: Tensor, dims: list[int], mean: Tensor, rstd: Tensor) -> Any:
-    """The standardized input and `rstd`, from saved statistics that regain their history."""
-    fresh_mean, _, variance = moments(input, dims)
-    mean, rstd = mean.to(input.dtype), rstd.to(input.dtype)
-    # The fused ops are not told `eps`, but `rstd` implies the sum of it and the variance.
-    fresh_rstd = internal.overwrite(variance, (rstd * rstd).reciprocal()).rsqrt()
-    rstd = internal.overwrite(fresh_rstd, rstd)
-    return (input - internal.overwrite(fresh_mean, mean)) * rstd, rstd
-
-
-def through_standardizing(grad: Tensor, unit: Tensor, rstd: Tensor, dims: list[int]) -> Tensor:
-    """The input's gradient, from that of the standardized `unit`."""
-    return (grad - grad.mean(dims, True) - unit * (grad * unit).mean(dims, True)) * rstd
-
-
-def affine(self: Tensor, weight: Tensor, bias: Tensor, shape: list[int]) -> Tensor:
-    if weight is not None:
-        self = self * weight.reshape(shape)
-    return self if bias is None else self + bias.reshape(shape)
-
-
-def in_dtypes(grads: Any, input: Tensor, weight: Tensor, bias: Tensor) -> Any:
-    dtype = statistics_dtype(input, weight, bias)
-    return grads[0].to(input.dtype), grads[1].to(dtype), grads[2].to(dtype)
-
-
-def gradient_types(input: Value, parameter: Shape | None) -> tuple[Type, ...]:
-    return same(input), statistics_type(input, parameter), statistics_type(input, parameter)
-
 
 # Layer normalization
 
@@ -180,16 +133,17 @@ _GROUPS = "SymInt N, SymInt C, SymInt HxW, int group"
     samples="T(2, 4, 3), T(4), T(4), 2, 4, 3, 2, 0.1",
 )
 def native_group_norm(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Rule:
+    batch, channels, area, groups, _ = options
     result, mean, rstd = original()
 
     def backward(grad: Tensor, of_mean: Tensor = None, of_rstd: Tensor = None) -> Any:
         mask, scale = [wants(input), wants(weight), wants(bias)], weight
         if weight is None and wants(bias):  # The fused op fails on a bias without a weight.
-            scale = mean.new_ones([options[1]], dtype=bias.dtype)
+            scale = mean.new_ones([channels], dtype=bias.dtype)
         to_input, to_weight, to_bias = aten.native_group_norm_backward(
-            grad.contiguous(), input, mean, rstd, scale, *options[:4], mask
+            grad.contiguous(), input, mean, rstd, scale, batch, channels, area, groups, mask
         )
-        rows = input.reshape([options[0], options[3], options[1] // options[3] * options[2]])
+        rows = input.reshape([batch, groups, channels // groups * area])
         if of_mean is not None:
             to_input = _with_mean_share(to_input, of_mean.unsqueeze(2).expand(rows.size()))
         if of_rstd is not None:
@@ -212,9 +166,10 @@ def _in_groups(self: Tensor, batch: int, channels: int, area: int, groups: int) 
 
 @native_group_norm.decomposition
 def over_groups(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Any:
-    grouped = _in_groups(input, *options[:4])
+    batch, channels, area, groups, eps = options
+    grouped = _in_groups(input, batch, channels, area, groups)
     mean, centered, variance = moments(grouped, [2, 3])
-    rstd = (variance + options[4]).rsqrt()
+    rstd = (variance + eps).rsqrt()
     result = affine(centered * rstd, weight, bias, grouped.size()[1:3] + [1])
     results = result.reshape(input.size()), mean.flatten(1), rstd.flatten(1)
     return in_dtypes(results, input, weight, bias)
@@ -239,8 +194,6 @@ def group_gradients(grad: Tensor, input: Tensor, mean: Tensor, rstd: Tensor, *re
 
 # Normalization by a norm
 
-_EPSILON_32, _EPSILON_64 = 2.0**-23, 2.0**-52
-
 
 @decomposition(
     "aten::_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, float? eps)"
@@ -250,9 +203,8 @@ _EPSILON_32, _EPSILON_64 = 2.0**-23, 2.0**-52
 def fused_rms_norm(input: Tensor, shape: list[int], weight: Tensor, eps: float | None) -> Any:
     _check_last_sizes(input, shape)
     wide = widened(input)
-    smallest = _EPSILON_64 if wide.dtype == DType.Double else _EPSILON_32
     mean_square = wide.pow(2).mean(_last_dims(input, shape), True)
-    rstd = (mean_square + (smallest if eps is None else float(eps))).rsqrt()
+    rstd = (mean_square + (epsilon(wide) if eps is None else float(eps))).rsqrt()
     unit = wide * rstd
     return (unit if weight is None else unit * weight).to(input.dtype), rstd
 

@@ -9,7 +9,8 @@ from irc.ir.nodes import NONE, Value
 from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
 from irc.ops.inference import dtype_from, same
-from irc.ops.reductions import DTYPE, OVER_DIMS, Dims, cast, kept, reduced_shape, uncast, widened
+from irc.ops.promotion import cast, uncast, widened
+from irc.ops.reducing import DTYPE, OVER_DIMS, Dims, kept, reduced_shape
 from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 

@@ -9,8 +9,8 @@ from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.inference import same, same_rank
 from irc.ops.registry import decomposition, rule
-from irc.ops.windows import apply_taps, counting, operator, sizes_of, transpose_taps
-from irc.script import Rule, Scalar, Tensor, aten, original
+from irc.ops.windows import apply_taps, counting, sizes_of, transpose_taps
+from irc.script import Rule, Scalar, Tensor, aten, operator, original
 
 
 def _padded_type(self: Value, pad: Value, *_: Value) -> Type:

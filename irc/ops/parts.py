@@ -9,7 +9,7 @@ from irc.ir.emitter import UNKNOWN, constant
 from irc.ir.nodes import NONE, ONE, ZERO, Value
 from irc.ir.op import Layout, View
 from irc.ir.types import Type
-from irc.ops.inference import axis, of_rank, same, same_rank, shape_from
+from irc.ops.inference import axis, of_rank, same, same_rank, sized_by
 from irc.ops.registry import decomposition, rule
 from irc.ops.views import view_schema, with_shape
 from irc.script import Rule, Tensor, aten, internal, original
@@ -39,7 +39,7 @@ def select(self: Tensor, dim: int, index: int) -> Rule:
 @decomposition(
     "aten::select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index)"
     " -> Tensor",
-    typing=lambda grad, sizes, *_: with_shape(grad, shape_from(sizes)),
+    typing=sized_by(1),
     samples="T(4), [3, 4], 0, 1",
 )
 def select_backward(grad_output: Tensor, input_sizes: list[int], dim: int, index: int) -> Tensor:
@@ -93,7 +93,7 @@ def whole_slice(
 @decomposition(
     "aten::slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, "
     "SymInt end, SymInt step) -> Tensor",
-    typing=lambda grad, sizes, *_: with_shape(grad, shape_from(sizes)),
+    typing=sized_by(1),
     samples="T(2, 4), [5, 4], 0, 1, 5, 2",
 )
 def slice_backward(grad_output: Tensor, input_sizes: list[int], *bounds: int) -> Tensor:
@@ -151,7 +151,7 @@ def diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Rule:
 @decomposition(
     "aten::diagonal_backward(Tensor grad_output, SymInt[] input_sizes, int offset, int dim1, "
     "int dim2) -> Tensor",
-    typing=lambda grad, sizes, *_: with_shape(grad, shape_from(sizes)),
+    typing=sized_by(1),
     samples="T(3), [3, 4], 1, 0, 1",
 )
 def diagonal_backward(grad_output: Tensor, input_sizes: list[int], *where: int) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from itertools import product
 from typing import Any
@@ -11,18 +10,10 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import Script
 from irc.ir.types import Type, tensor
-from irc.ops.creation import MADE, OPTIONS
-from irc.ops.inference import dtype_from
+from irc.ops.creation import MADE, OPTIONS, made_of_rank
+from irc.ops.promotion import dtype_or
 from irc.ops.registry import declare, decomposition, unary
 from irc.script import Tensor, aten, is_tensor
-
-
-def _of_rank(rank: int, default: DType = DType.Float) -> Any:
-    return lambda *operands: tensor(dtype_from(operands[-4], default), (None,) * rank)
-
-
-def _as_asked(made: Tensor, dtype: int | None, default: int = DType.Float) -> Tensor:
-    return made.to(default if dtype is None else int(dtype))
 
 
 def _offsets(rows: int, columns: int, device: Any) -> Tensor:
@@ -33,13 +24,13 @@ def _offsets(rows: int, columns: int, device: Any) -> Tensor:
 @decomposition(
     f"aten::eye(SymInt n, *, {OPTIONS}) -> Tensor",
     f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor",
-    typing=_of_rank(2),
+    typing=made_of_rank(2),
     samples="3; 0; 2, 3, dtype=4",
     **MADE,
 )
 def eye(*args: Any) -> Tensor:
     sizes, (dtype, _, device, _) = args[:-4], args[-4:]
-    return _as_asked(_offsets(sizes[0], sizes[-1], device) == 0, dtype)
+    return (_offsets(sizes[0], sizes[-1], device) == 0).to(dtype_or(dtype))
 
 
 def _triangle_indices(name: str) -> None:
@@ -48,14 +39,14 @@ def _triangle_indices(name: str) -> None:
     @decomposition(
         f"aten::{name}_indices(int row, int col, int offset=0, *, "
         f"{OPTIONS.replace('dtype=None', 'dtype=4')}) -> Tensor",
-        typing=_of_rank(2, DType.Long),
+        typing=made_of_rank(2, DType.Long),
         samples="3, 4; 3, 2, -1",
         **MADE,
     )
     def indices(row: int, col: int, offset: int, dtype: Any, _: Any, device: Any, pin: Any) -> Any:
         offsets = _offsets(row, col, device)
         inside = offsets <= offset if is_lower else offsets >= offset
-        return _as_asked(inside.nonzero().t().contiguous(), dtype, DType.Long)
+        return inside.nonzero().t().contiguous().to(dtype_or(dtype, DType.Long))
 
 
 _triangle_indices("tril")
@@ -78,7 +69,7 @@ def _spaced(name: str, *more: str, samples: str) -> Callable[[Script], None]:
                 f"aten::{name}{f'.{first}_{last}' * by_tensor}({first} start, {last} end, "
                 f"{', '.join(['int steps', *more])}, *, {OPTIONS}) -> Tensor",
                 decomposition=script,
-                typing=_of_rank(1),
+                typing=made_of_rank(1),
                 samples=f"T(), T(), 3; T(), 2, 4; 0.5, T(), 2; 1, 2, 1; 0, 1, 0; {samples}",
                 **MADE | {"differentiable": by_tensor},
             )
@@ -97,14 +88,14 @@ def linspace(start: Any, end: Any, steps: int, dtype: Any, _: Any, device: Any, 
     first, last = _as_double(start, device), _as_double(end, device)
     if dtype is not None and dtype <= DType.Long:
         first, last = first.trunc(), last.trunc()
-    return _as_asked(_evenly_spaced(first, last, steps, device), dtype)
+    return _evenly_spaced(first, last, steps, device).to(dtype_or(dtype))
 
 
 @_spaced("logspace", "float base=10.0", samples="-1, 2, 5, 2.0, dtype=7")
 def logspace(start: Any, end: Any, steps: int, base: float, *options: Any) -> Tensor:
     dtype, _, device, _ = options
     first, last = _as_double(start, device), _as_double(end, device)
-    return _as_asked(aten.pow(base, _evenly_spaced(first, last, steps, device)), dtype)
+    return aten.pow(base, _evenly_spaced(first, last, steps, device)).to(dtype_or(dtype))
 
 
 def _one_hot_type(self: Value, _: Value) -> Type:
@@ -120,50 +111,6 @@ def _one_hot_type(self: Value, _: Value) -> Type:
 def one_hot(self: Tensor, num_classes: int) -> Tensor:
     count = int(self.max()) + 1 if num_classes == -1 else num_classes
     return self.new_zeros(self.size() + [count]).scatter(-1, self.unsqueeze(-1), 1)
-
-
-def _window(name: str, shape: Script, *more: str) -> None:
-    """`shape` gives the window from a phase that runs from 0 to 1, and from `more` parameters."""
-    extras = ["bool periodic", *(f"float {parameter}" for parameter in more)]
-    overloads = ["", ".periodic", ".periodic_alpha", ".periodic_alpha_beta"][: len(extras) + 1]
-
-    @decomposition(
-        *(
-            f"aten::{name}_window{overload}({', '.join(['int window_length', *extras[:count]])}, "
-            f"*, {OPTIONS}) -> Tensor"
-            for count, overload in enumerate(overloads)
-        ),
-        typing=_of_rank(1),
-        samples="5; 1; 0; 4, False, dtype=7; 4, True, 0.6; 4, True, 0.6, 0.3",
-        **MADE,
-    )
-    def window(length: int, *args: Any) -> Tensor:
-        periodic = args[0] if len(args) > 4 else True
-        steps = aten.arange(length, dtype=DType.Double, device=args[-2])
-        phase = steps / (length if periodic else length - 1)
-        return _as_asked(steps + 1 if length == 1 else shape(phase, *args[1:-4]), args[-4])
-
-
-def _hamming(phase: Tensor, alpha: float = 0.54, beta: float = 0.46) -> Tensor:
-    return alpha - beta * (2 * math.pi * phase).cos()
-
-
-def _hann(phase: Tensor) -> Tensor:
-    return _hamming(phase, 0.5, 0.5)
-
-
-def _blackman(phase: Tensor) -> Tensor:
-    return _hamming(phase, 0.42, 0.5) + 0.08 * (4 * math.pi * phase).cos()
-
-
-def _bartlett(phase: Tensor) -> Tensor:
-    return 1 - (2 * phase - 1).abs()
-
-
-_window("hamming", _hamming, "alpha", "beta")
-_window("hann", _hann)
-_window("blackman", _blackman)
-_window("bartlett", _bartlett)
 
 
 @declare(

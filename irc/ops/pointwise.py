@@ -1,4 +1,4 @@
-"""What the pointwise families share: short forms of declaration, and small scripts."""
+"""What the pointwise families share: mostly short forms of declaration."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from irc.ir.nodes import Value, Values
 from irc.ir.op import Script
 from irc.ops.inference import floats
 from irc.ops.registry import Declaration, declare, unary
-from irc.script import Rule, Scalar, Tensor, aten, is_tensor, macro, original
+from irc.script import Rule, Tensor, aten, macro, original
 
 PAIRS = "T(2, 3), T(3); T(2, 1), T(1, 3); T(), F(2); F(3), I(3, low=1); T(3), 1.5; I(3), 2"
 ANYWHERE = "T(2, 3); T(); T(0); I(3)"
@@ -60,30 +60,6 @@ def alias(target: str, *schemas: str, **facts: Any) -> Declaration:
 def number_first(name: str) -> str:
     """The schema of an op on a number and a tensor."""
     return f"aten::{name}(Scalar self, Tensor other) -> Tensor"
-
-
-def as_tensor(value: Scalar, beside: Tensor) -> Tensor:
-    """A tensor as it is, or a number as a 0-d tensor that promotes with `beside` as it would."""
-    if is_tensor(value):
-        return value
-    return beside.new_full([], value, dtype=aten.result_type(beside, value))
-
-
-def as_tensors(self: Any, other: Any) -> tuple[Tensor, Tensor]:
-    """Two operands, of which one may be a number, in their common dtype."""
-    self, other = as_tensor(self, other), as_tensor(other, self)
-    dtype = aten.result_type(self, other)
-    return self.to(dtype), other.to(dtype)
-
-
-def as_float(self: Tensor) -> Tensor:
-    """Integers and bools in the default float type."""
-    return self.to(aten.result_type(self, 1.0))
-
-
-def as_floats(self: Any, other: Any) -> tuple[Tensor, Tensor]:
-    self, other = as_tensors(self, other)
-    return as_float(self), as_float(other)
 
 
 def scaled_unless(mask: Tensor, grad: Tensor, slope: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ir.op import Script
-from irc.ops.pointwise import REAL_PAIR, as_floats
+from irc.ops.pointwise import REAL_PAIR
+from irc.ops.promotion import as_floats
 from irc.ops.registry import decomposition
 from irc.script import Tensor, aten
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from irc.ir.builder import Builder
 from irc.ir.dtypes import DType
-from irc.ir.nodes import Value, literal
+from irc.ir.nodes import Value
 from irc.ir.op import Layout
 from irc.ir.types import Shape, Type, tensor
+from irc.ops.gradients import fitted, summed_to
 from irc.ops.inference import broadcast, common_dtype
 from irc.ops.registry import decomposition, rule, unary
-from irc.script import Rule, Scalar, Tensor, aten, macro, original
+from irc.script import Rule, Scalar, Tensor, known, macro, original
 
 SCALES = "*, Scalar beta=1, Scalar alpha=1"
 
@@ -46,11 +47,6 @@ def as_rows(out: Builder, self: Value) -> Value:
     if rank is None or rank < 2:
         self = out.call("aten::unsqueeze", self, 0)
     return self if rank in (1, 2) else out.call("aten::flatten", self, 0, -2, name="rows")
-
-
-def summed_to(grad: Tensor, operand: Tensor) -> Tensor:
-    """Undoes the broadcasting of an operand."""
-    return aten._grad_sum_to_size(grad, operand.size())
 
 
 @rule(
@@ -182,9 +178,7 @@ def _linear_type(input: Value, weight: Value, bias: Value) -> Type:
     return tensor(agreed_dtype(input, weight), _product_shape(input.type.shape, transposed))
 
 
-@macro
-def _known_matrix(out: Builder, self: Value) -> Value:
-    return literal(self.type.rank == 2)
+_known_matrix = known(lambda type_: type_.rank == 2)
 
 
 @rule(
@@ -197,7 +191,7 @@ def _known_matrix(out: Builder, self: Value) -> Value:
 )
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Rule:
     def backward(grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        bias_grad = None if bias is None else summed_to(grad, bias).to(bias.dtype)
+        bias_grad = fitted(grad, bias)
         if _known_matrix(weight):
             return grad @ weight, as_rows(grad).t().mm(as_rows(input)), bias_grad
         # The weight may be a vector. Taking it as a matrix of one row spares a test of its rank.

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from irc.ir.dtypes import DType
+from irc.ops.indexing import as_ints
 from irc.ops.registry import decomposition
 from irc.ops.windows import counting
 from irc.script import Scalar, Tensor, aten
@@ -98,10 +99,6 @@ def _layers(step: Any, input: Tensor, sizes: Any, states: Any, params: Any, *opt
     return input, hiddens, cells
 
 
-def _as_ints(self: Tensor) -> list[int]:
-    return [int(self[index]) for index in range(self.size(0))]
-
-
 _OPTIONS = (
     "Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, "
     "bool bidirectional"
@@ -152,7 +149,7 @@ def _declare(name: str, step: Any, gates: int) -> None:
         "False, True",
     )
     def packed(data: Tensor, batch_sizes: Tensor, hx: Any, params: Any, *options: Any) -> Any:
-        return run(data, _as_ints(batch_sizes), hx, params, *options)
+        return run(data, as_ints(batch_sizes), hx, params, *options)
 
     @decomposition(
         f"aten::{name}_cell(Tensor input, {state}, {_CELL_WEIGHTS}) -> ({', '.join(results)})",

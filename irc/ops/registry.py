@@ -78,8 +78,6 @@ def unary(name: str, *more: str) -> str:
     return f"aten::{name}({', '.join(['Tensor self', *more])}) -> Tensor"
 
 
-def binary(name: str, *more: str) -> tuple[str, str]:
+def binary(name: str) -> tuple[str, str]:
     """The schemas of an op whose second operand is a tensor or a number."""
-    return unary(f"{name}.Tensor", "Tensor other", *more), unary(
-        f"{name}.Scalar", "Scalar other", *more
-    )
+    return unary(f"{name}.Tensor", "Tensor other"), unary(f"{name}.Scalar", "Scalar other")

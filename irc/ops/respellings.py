@@ -7,12 +7,11 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ir.op import Layout, Sharing, View
 from irc.ir.types import tensor
-from irc.ops.inference import same_dtype, same_rank, shape_from
+from irc.ops.inference import same, same_dtype, same_rank, sized_by
 from irc.ops.parts import BOUNDS, DIAGONAL
-from irc.ops.reductions import operator
-from irc.ops.registry import declare, decomposition, unary
+from irc.ops.registry import always, declare, decomposition, unary
 from irc.ops.views import RESHAPES, already_of_size, view_schema
-from irc.script import Tensor, aten
+from irc.script import Tensor, aten, operator
 
 
 @decomposition(
@@ -28,7 +27,7 @@ def swapaxes(self: Tensor, dim0: int, dim1: int) -> Tensor:
 
 @decomposition(
     view_schema("broadcast_to", "SymInt[] size"),
-    typing=lambda self, size: tensor(self.type.dtype, shape_from(size)),
+    typing=sized_by(1),
     layout=Layout.FOLLOWS,
     samples="T(3, 1), [2, 3, 2]",
 )
@@ -137,3 +136,24 @@ _copying("unfold", ", int dimension, int size, int step", "T(4), 0, 2, 1")
 _copying("unbind.int", ", int dim=0", "T(2, 3)", "Tensor[]")
 _copying("split.Tensor", ", SymInt split_size, int dim=0", "T(3), 2", "Tensor[]")
 _copying("split_with_sizes", ", SymInt[] split_sizes, int dim=0", "T(3), [1, 2]", "Tensor[]")
+
+
+# On real tensors these give their operand back.
+
+
+@decomposition(
+    *(
+        f"aten::{name}(Tensor(a) self) -> Tensor(a)"
+        for name in "positive real conj resolve_conj resolve_neg lift_fresh".split()
+    ),
+    unary("conj_physical"),
+    typing=same,
+    linear=True,
+    sharing=Sharing.VIEW,
+    view=View.WHOLE,
+    layout=Layout.FOLLOWS,
+    returns_self=always,
+    samples="T(2, 3); I(2)",
+)
+def itself(self: Tensor) -> Tensor:
+    return self

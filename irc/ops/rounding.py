@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from irc.ir.dtypes import DType
 from irc.ir.emitter import UNKNOWN, constant
 from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.arithmetic import quotient_gradients
 from irc.ops.inference import floats, promotes, same, shape_of
-from irc.ops.pointwise import PAIRS, alias, as_tensor, as_tensors, derivative, number_first
+from irc.ops.pointwise import PAIRS, alias, derivative, number_first
+from irc.ops.promotion import as_tensor, as_tensors, widened
 from irc.ops.registry import binary, declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original
 
@@ -47,7 +47,7 @@ alias("abs", unary("absolute"), **_STEPS)
 def round_to_decimals(self: Tensor, decimals: int) -> Tensor:
     if decimals == 0:
         return self.round()
-    wide, power = self.to(aten.promote_types(self.dtype, DType.Float)), 10.0 ** abs(decimals)
+    wide, power = widened(self), 10.0 ** abs(decimals)
     rounded = (wide * power).round() / power if decimals > 0 else (wide / power).round() * power
     return rounded.to(self.dtype)
 

@@ -7,7 +7,9 @@ from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
 from irc.ops.extremes import PICKS, sorted_types
 from irc.ops.inference import same
-from irc.ops.reductions import DTYPE, cast, has_zeros, shifted_in, summed_dtype, uncast
+from irc.ops.promotion import cast, uncast
+from irc.ops.reducing import DTYPE, summed_dtype
+from irc.ops.reductions import has_zeros, shifted_in
 from irc.ops.registry import rule, unary
 from irc.script import Rule, Tensor, original
 

@@ -1,4 +1,4 @@
-"""Ops that rearrange or repeat elements, whatever their values."""
+"""Ops that rearrange or mask elements, whatever their values."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from typing import Any
 from irc.ir.nodes import Value
 from irc.ir.op import Layout, View
 from irc.ir.types import Type, tensor
-from irc.ops.inference import of_rank, same, same_dtype, same_rank, shape_from
-from irc.ops.reductions import operator
+from irc.ops.inference import of_rank, same, same_dtype, same_rank, sized_by
 from irc.ops.registry import declare, decomposition, rule, unary
 from irc.ops.views import view_schema
-from irc.script import Rule, Tensor, aten, internal, is_tensor, original
+from irc.script import Rule, Tensor, aten, internal, operator, original
 
 
 def _one_more_dimension(self: Value, *_: Value) -> Type:
@@ -129,83 +128,6 @@ def move_several(self: Tensor, source: list[int], destination: list[int]) -> Ten
     return self if self.dim() == 0 else self.permute(_moved_order(self.dim(), source, destination))
 
 
-# Repetition
-
-
-def _padded_size(self: Tensor, rank: int) -> list[int]:
-    return [1] * (rank - self.dim()) + self.size()
-
-
-def _interleaved(first: list[int], second: list[int]) -> list[int]:
-    return [size for pair in zip(first, second) for size in pair]
-
-
-@rule(
-    unary("repeat", "SymInt[] repeats"),
-    typing=lambda self, repeats: tensor(self.type.dtype, of_rank(repeats.type.length)),
-    layout=Layout.ROW_MAJOR,
-    linear=True,
-    samples="T(2, 3), [2, 1, 3]; T(), []; T(), [2]; T(2), [0]; T(2), [1]",
-)
-def repeat(self: Tensor, repeats: list[int]) -> Rule:
-    def backward(grad: Tensor) -> Tensor:
-        size = _padded_size(self, len(repeats))
-        copies = grad.reshape(_interleaved(repeats, size))
-        return copies.sum([2 * dim for dim in range(len(repeats))]).reshape(self.size())
-
-    return original(), backward
-
-
-@repeat.decomposition
-def repeat_by_expanding(self: Tensor, repeats: list[int]) -> Tensor:
-    size = _padded_size(self, len(repeats))
-    single = self.reshape(_interleaved([1] * len(repeats), size))
-    copies = single.expand(_interleaved(repeats, size)).clone()
-    return copies.reshape([times * n for times, n in zip(repeats, size)])
-
-
-@decomposition(
-    unary("tile", "SymInt[] dims"),
-    typing=same_dtype,
-    layout=Layout.ROW_MAJOR,
-    samples="T(2, 3), [2]; T(2), [2, 1]",
-)
-def tile(self: Tensor, dims: list[int]) -> Tensor:
-    return self.repeat([1] * max(self.dim() - len(dims), 0) + dims)
-
-
-_OUTPUT_SIZE = "*, SymInt? output_size=None"
-
-
-@decomposition(
-    f"aten::repeat_interleave.Tensor(Tensor repeats, {_OUTPUT_SIZE}) -> Tensor",
-    typing=lambda repeats, _: tensor(repeats.type.dtype, (None,)),
-    differentiable=False,
-    samples="L([2, 0, 1]); I(0)",
-)
-def repeated_positions(repeats: Tensor, _: int | None) -> Tensor:
-    places = aten.arange(int(repeats.sum()), device=repeats.device)
-    return aten.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
-
-
-@decomposition(
-    unary("repeat_interleave.self_Tensor", "Tensor repeats", "int? dim=None", _OUTPUT_SIZE),
-    unary("repeat_interleave.self_int", "SymInt repeats", "int? dim=None", _OUTPUT_SIZE),
-    typing=same_dtype,
-    fixed=("repeats",),
-    layout=Layout.ROW_MAJOR,
-    samples="T(2, 3), 2; T(2, 3), 2, -2; T(), 3; T(2, 3), L([2, 0, 1]), 1; T(2), L(2); T(2), 0",
-)
-def repeat_interleave(self: Tensor, repeats: Any, dim: int | None, output_size: Any) -> Tensor:
-    source, at = (self.flatten(), 0) if dim is None else (self, dim % self.dim())
-    size = source.size()
-    if is_tensor(repeats):
-        positions = aten.repeat_interleave(repeats.expand([size[at]]), output_size=output_size)
-        return source.index_select(at, positions)
-    copies = source.unsqueeze(at + 1).expand(size[: at + 1] + [repeats] + size[at + 1 :])
-    return copies.clone(memory_format=0).flatten(at, at + 1)
-
-
 # Triangles and diagonals
 
 
@@ -295,7 +217,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Rule:
 @rule(
     "aten::unfold_backward(Tensor grad_in, SymInt[] input_sizes, int dim, int size, int step)"
     " -> Tensor",
-    typing=lambda grad, sizes, *_: tensor(grad.type.dtype, shape_from(sizes)),
+    typing=sized_by(1),
     linear=True,
     samples="T(2, 2, 3), [2, 6], 1, 3, 2",
 )

@@ -7,21 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from irc.ir.dtypes import DType
-from irc.ir.nodes import FALSE, Value
+from irc.ir.nodes import FALSE
 from irc.ir.op import Layout, Script
-from irc.ir.types import Type, tensor
-from irc.ops.inference import dtype_from
-from irc.ops.reductions import DTYPE, cast, operator, uncast, widened
+from irc.ir.types import tensor
+from irc.ops.inference import cast_type
+from irc.ops.promotion import cast, uncast, widened
+from irc.ops.reducing import DTYPE
 from irc.ops.registry import Declaration, decomposition, rule, unary
-from irc.script import Rule, Tensor, original
+from irc.script import Rule, Tensor, operator, original
 
 _SAMPLES = (
     "T(2, 3), -1; T(3, 2), 0; T(), 0; T(2, 0), 1; F(3), 0, dtype=7; V([-inf, 900.0, 899.0]), 0"
 )
-
-
-def _cast_type(self: Value, dim: Value, dtype: Value) -> Type:
-    return tensor(dtype_from(dtype, self.type.dtype), self.type.shape)
 
 
 def _shifted(self: Tensor, dim: int) -> Tensor:
@@ -51,7 +48,7 @@ def _declare(definition: Script, fused: Any, *schemas: str, samples: str = _SAMP
     @rule(
         *schemas,
         decomposition=definition,
-        typing=_cast_type,
+        typing=lambda self, dim, dtype: cast_type(self, dtype),
         layout=Layout.ROW_MAJOR,
         samples=samples,
     )
@@ -108,7 +105,7 @@ def _fused(name: str) -> Callable[[Script], Declaration]:
     return decomposition(
         f"aten::_{name}_backward_data(Tensor grad_output, Tensor output, int dim, "
         "ScalarType input_dtype) -> Tensor",
-        typing=lambda grad, output, dim, dtype: _cast_type(output, dim, dtype),
+        typing=lambda grad, output, dim, dtype: cast_type(output, dtype),
         layout=Layout.ROW_MAJOR,
         samples="T(2, 3), T(2, 3), -1, 7",
     )

@@ -8,9 +8,9 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.types import Type
+from irc.ops.gradients import summed_to
 from irc.ops.inference import same, same_dtype, same_rank
 from irc.ops.matrices import CHECK, identities, identity, per_matrix, wider, with_info, with_rank
-from irc.ops.products import summed_to
 from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original
 

@@ -12,7 +12,8 @@ from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
 from irc.ops.extremes import PICKS, TIES, pick_rule, pick_types, picked, sorted_types, whole_rule
 from irc.ops.inference import of_rank, same
-from irc.ops.reductions import OVER_DIM, count_over, shifted_in
+from irc.ops.reducing import OVER_DIM, count_over
+from irc.ops.reductions import shifted_in
 from irc.ops.registry import declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten
 

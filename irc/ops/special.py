@@ -12,13 +12,12 @@ from irc.ops.pointwise import (
     REAL,
     REAL_PAIR,
     alias,
-    as_float,
-    as_floats,
     by_position,
     derivative,
     number_first,
     scaled_unless,
 )
+from irc.ops.promotion import as_float, as_floats
 from irc.ops.registry import declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original, wants
 

@@ -6,29 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from irc.ir import types
-from irc.ir.builder import Builder
-from irc.ir.nodes import Value, literal
+from irc.ir.nodes import Value
 from irc.ir.op import Sharing
 from irc.ir.types import Type, tensor
+from irc.ops.indexing import as_ints
 from irc.ops.inference import axis, of_rank, same_rank
 from irc.ops.registry import declare, decomposition, rule
-from irc.script import Rule, Tensor, aten, macro, original
+from irc.script import Rule, Tensor, aten, known, original, some
 
 
 def split_schema(name: str, *more: str) -> str:
     return f"aten::{name}({', '.join(['Tensor(a -> *) self', *more])}) -> Tensor(a)[]"
 
 
-@macro
-def some(out: Builder, optional: Value) -> Value:
-    """An optional that is not None, as a list needs it."""
-    return out.narrow(optional)
-
-
-@macro
-def _is_dense(out: Builder, grads: Value) -> Value:
-    """Whether it is known at compile time that no item is None."""
-    return literal(grads.type.item.kind == "Tensor")
+_is_dense = known(lambda grads: grads.item.kind == "Tensor")  # No item can be None.
 
 
 def _rejoined(
@@ -199,10 +190,10 @@ def at_indices(self: Tensor, indices: list[int], dim: int) -> list[Tensor]:
 def as_tensor_says(self: Tensor, cuts: Tensor, dim: int) -> list[Tensor]:
     if cuts.dim() == 0:
         return self.tensor_split(int(cuts), dim)
-    return self.tensor_split([int(cuts[i]) for i in range(cuts.size(0))], dim)
+    return self.tensor_split(as_ints(cuts), dim)
 
 
-def _along_axis(name: str, axis: int) -> None:
+def _along_axis(name: str, dim: int) -> None:
     @decomposition(
         split_schema(f"{name}.int", "int sections"),
         split_schema(f"{name}.array", "int[] indices"),
@@ -210,7 +201,7 @@ def _along_axis(name: str, axis: int) -> None:
         **_CUTS,
     )
     def split_along(self: Tensor, cuts: Any) -> list[Tensor]:
-        return self.tensor_split(cuts, 0 if axis == 1 and self.dim() == 1 else axis)
+        return self.tensor_split(cuts, 0 if dim == 1 and self.dim() == 1 else dim)
 
 
 _along_axis("vsplit", 0)

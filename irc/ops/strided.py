@@ -6,19 +6,13 @@ from __future__ import annotations
 from typing import Any
 
 from irc.ir.dtypes import DType
-from irc.ir.nodes import Value
 from irc.ir.op import Script
-from irc.ir.types import Type, tensor
-from irc.ops.inference import same, shape_from
+from irc.ops.inference import same, sized_by
 from irc.ops.registry import declare, unary
 from irc.ops.views import view_schema
 from irc.script import Rule, Tensor, aten, internal
 
 _WINDOW = "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None"
-
-
-def _window_type(self: Value, size: Value, *_: Value) -> Type:
-    return tensor(self.type.dtype, shape_from(size))
 
 
 def _unknown_layout(*_: Any) -> Rule:
@@ -31,7 +25,7 @@ declare(
     view_schema("as_strided", _WINDOW),
     unary("as_strided_copy", _WINDOW),
     rule=_unknown_layout,
-    typing=_window_type,
+    typing=sized_by(1),
     samples="T(2, 3), [2, 2], [1, 2]; T(6), [2, 3], [1, 1], 1; T(2), [], [], 1",
 )
 declare(
@@ -57,7 +51,7 @@ def _window(self: Tensor, *where: Any) -> Tensor:
 declare(
     f"irc::strided(Tensor(a) self, {_WINDOW}) -> Tensor(a)",
     decomposition=_window,
-    typing=_window_type,
+    typing=sized_by(1),
 )
 
 

@@ -10,9 +10,10 @@ from irc.ir.emitter import UNKNOWN, constant
 from irc.ir.nodes import NONE, Value
 from irc.ir.op import Layout, Sharing, View
 from irc.ir.types import Shape, Type, tensor
-from irc.ops.inference import axis, of_rank, same, same_dtype, same_rank, shape_from
-from irc.ops.registry import always, declare, decomposition, rule
-from irc.script import Rule, Tensor, aten, original
+from irc.ops.gradients import summed_to
+from irc.ops.inference import axis, of_rank, same, same_dtype, same_rank, shape_from, sized_by
+from irc.ops.registry import declare, decomposition, rule
+from irc.script import Rule, Tensor, original
 
 
 def view_schema(name: str, *more: str) -> str:
@@ -131,18 +132,6 @@ def alias(self: Tensor) -> Tensor:
     return self
 
 
-@decomposition(
-    view_schema("lift_fresh"),
-    returns_self=always,
-    typing=same,
-    view=View.WHOLE,
-    layout=Layout.FOLLOWS,
-    samples="T(2)",
-)
-def lift_fresh(self: Tensor) -> Tensor:
-    return self
-
-
 # Dimensions of size one
 
 
@@ -207,10 +196,8 @@ declare(
 def _reshape_type(self: Value, size: Value) -> Type:
     shape, old = shape_from(size), self.type.shape
     if shape and old is not None and None not in old and constant(size) is not UNKNOWN:
-        rest = math.prod(n for n in shape if n is not None)
-        shape = tuple(
-            math.prod(filter(None, old)) * (0 not in old) // rest if n is None else n for n in shape
-        )
+        count, given = (math.prod(n for n in each if n is not None) for each in (old, shape))
+        shape = tuple(count // given if n is None else n for n in shape)
     return with_shape(self, shape)
 
 
@@ -314,19 +301,15 @@ def unflatten(self: Tensor, dim: int, sizes: list[int]) -> Tensor:
 # Broadcasting
 
 
-def _expand_type(self: Value, size: Value, *_: Value) -> Type:
-    return with_shape(self, shape_from(size))
-
-
 @rule(
     view_schema("expand", "SymInt[] size", "*", "bool implicit=False"),
-    typing=_expand_type,
+    typing=sized_by(1),
     layout=Layout.FOLLOWS,
     samples="T(3, 1), [2, -1, 4]; T(), [2]; T(1), [0]",
 )
 def expand(self: Tensor, size: list[int], implicit: bool) -> Rule:
     def backward(grad: Tensor) -> Tensor:
-        return aten._grad_sum_to_size(grad, self.size())
+        return summed_to(grad, self)
 
     return original(), backward
 
@@ -347,7 +330,7 @@ def expand_as(self: Tensor, other: Tensor) -> Tensor:
 
 @rule(
     "aten::_grad_sum_to_size(Tensor(a) self, int[]? size) -> Tensor(a)",
-    typing=lambda self, size: same(self) if size is NONE else _expand_type(self, size),
+    typing=lambda self, size: same(self) if size is NONE else with_shape(self, shape_from(size)),
     sharing=Sharing.MAYBE,
     linear=True,
     samples="T(2, 3, 4), [3, 1]; T(2), []; T(2), None; T(2, 3), [2, 3]",

@@ -8,21 +8,14 @@ keeps an infinite element out. An index of shape (places,) just picks elements.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.inference import of_rank, shape_from
 from irc.script import Tensor, aten
-from irc.script.language import Namespace
 
 # From an axis, counted from 0 among those that change, and its size, to the index and the weights.
 Taps = Callable[[int, int], tuple[Tensor, Tensor]]
-
-
-def operator(name: str) -> Any:
-    """`aten.<name>`, for a script that serves several ops."""
-    return Namespace(f"aten::{name}")
 
 
 def resized(self: Value, sizes: Value) -> Type:
@@ -31,6 +24,10 @@ def resized(self: Value, sizes: Value) -> Type:
     if shape is None or not last or len(last) > len(shape):
         return tensor(self.type.dtype, of_rank(self.type.rank))
     return tensor(self.type.dtype, shape[: -len(last)] + last)
+
+
+def unpooled_type(grad: Value, self: Value, *_: Value) -> Type:
+    return tensor(grad.type.dtype, self.type.shape or of_rank(grad.type.rank))
 
 
 def per_axis(values: list[int], axis: int) -> int:

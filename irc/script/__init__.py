@@ -11,9 +11,12 @@ from irc.script.language import (
     aten,
     internal,
     is_tensor,
+    known,
     macro,
+    operator,
     original,
     prim,
+    some,
     wants,
 )
 
@@ -24,8 +27,11 @@ __all__ = [
     "aten",
     "internal",
     "is_tensor",
+    "known",
     "macro",
+    "operator",
     "original",
     "prim",
+    "some",
     "wants",
 ]

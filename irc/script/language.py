@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from irc.ir.builder import Builder
-from irc.ir.nodes import Value, literal
+from irc.ir.nodes import literal
+from irc.ir.types import Type
 
 # For annotations. At compile time each of these is an IR value.
 Tensor: TypeAlias = Any
@@ -43,10 +43,20 @@ def macro(function: Callable[..., Any]) -> Any:
     return Macro(function)
 
 
-@macro
-def is_tensor(out: Builder, value: Value) -> Value:
-    """Whether an argument is a tensor, in a script that serves `Scalar` overloads too."""
-    return literal(value.type.kind == "Tensor")
+def known(test: Callable[[Type], bool]) -> Any:
+    """A function for scripts that asks of its argument's type, and so always folds."""
+    return macro(lambda out, value: literal(test(value.type)))
+
+
+def operator(name: str) -> Any:
+    """`aten.<name>`, for a script that serves several ops."""
+    return Namespace(f"aten::{name}")
+
+
+# Whether an argument is a tensor, in a script that serves `Scalar` overloads too.
+is_tensor = known(lambda type_: type_.kind == "Tensor")
+# An optional that is not None, where nothing else would unwrap it: as a result, or in a list.
+some = macro(lambda out, optional: out.narrow(optional))
 
 
 aten: Any = Namespace("aten")

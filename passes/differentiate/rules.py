@@ -14,7 +14,8 @@ from irc.ir.nodes import NONE, Node, Value, Values, literal, used_in, walk
 from irc.ir.op import TABLE, Op, remember
 from irc.ops import gradients
 from irc.script.calls import as_value
-from irc.script.interpreter import Closure, Interpreter
+from irc.script.expressions import Closure
+from irc.script.interpreter import Interpreter
 from irc.script.language import Unsupported
 from irc.script.source import source_of
 from irc.script.templates import describe, refusal, stand_ins
