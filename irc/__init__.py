@@ -48,8 +48,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "torch":
-        return importlib.import_module("irc.torch")
+    if name in ("explain", "torch"):
+        return importlib.import_module(f"irc.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'irc' has no attribute '{name}'")
     return getattr(importlib.import_module(_MODULES[name]), name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 import attrs
 
@@ -43,11 +44,13 @@ class Error(Exception):
     def __str__(self) -> str:
         lines = [f"error: {self.cause}"]
         if self.document and self.line:
-            text = self.document.line(self.line).expandtabs(1)
+            text = self.document.line(self.line)
             column = self.column or len(text) - len(text.lstrip()) + 1
             start = max(0, column - _LONGEST_QUOTE * 3 // 4)
             lines[0] = f"{self.document.name}:{self.line}:{column}: {lines[0]}"
-            lines.append(f"  {text[start : start + _LONGEST_QUOTE]}")
+            # Tabs and a log's colour codes would put the caret out of line.
+            shown = (c if c.isprintable() else " " for c in text[start : start + _LONGEST_QUOTE])
+            lines.append(f"  {''.join(shown)}")
             lines.append(f"  {'^':>{column - start}}")
         elif self.document:
             lines[0] = f"{self.document.name}: {lines[0]}"
@@ -66,16 +69,29 @@ def raise_first(errors: Iterable[Error]) -> None:
         raise ordered[0]
 
 
+@contextmanager
+def accessing(name: str, verb: str) -> Iterator[None]:
+    """Report it if the system will not read or write a file. A closed pipe is no failure."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        cause = f"cannot {verb} it: {error.strerror or error}"
+        raise Error(cause, document=Document(name, "")) from None
+
+
 def choose(option: str, value: str, choices: Collection[str]) -> None:
     """Refuse a value that is not among an option's choices."""
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         hint = nearest(str(value), choices) or f"choose from: {', '.join(choices)}"
         raise Error(f"unknown {option} '{value}'", hint=hint)
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:
-    """A hint that names the choice most like a misspelt `name`."""
+    """A hint that names the choice most like a misspelt `name`, in whatever case."""
     import difflib
 
-    matches = difflib.get_close_matches(name, list(choices), n=1, cutoff=0.5)
-    return f"did you mean '{matches[0]}'?" if matches else None
+    spellings = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.5)
+    return f"did you mean '{spellings[matches[0]]}'?" if matches else None

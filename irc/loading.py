@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 import attrs
 
 import irc.api as api
-from irc.errors import Document, Error
+from irc.errors import Document, Error, accessing
 from irc.ir.limits import MAX_TEXT_BYTES
 from irc.ir.nodes import Graph
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
+_CHUNK_BYTES = 1 << 20
 
 
 @attrs.frozen
@@ -37,17 +39,31 @@ def load_model(
     path: str | os.PathLike[str], *, graph: int | None = None, trust: bool = False
 ) -> Model:
     """As `load`, with the weights. Unless you `trust` the file, none of its code runs."""
-    name = os.fspath(path)
-    try:
-        with open(name, "rb") as file:
-            is_text = not file.peek().startswith(_ZIP)
-            if is_text and os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
-                cause = f"the file is over the limit of {MAX_TEXT_BYTES >> 30} GiB for IR text"
-                raise Error(cause, document=Document(name, ""))
-            data = file.read()
-    except OSError as error:
-        raise Error(f"cannot read it: {error.strerror}", document=Document(name, "")) from None
+    name = os.fsdecode(path) if isinstance(path, (str, os.PathLike)) else ""
+    if not name or "\n" in name or "\0" in name:
+        raise Error(f"expected the path of a file, not {path!r:.60}", hint="irc.parse takes text")
+    with accessing(name, "read"), open(name, "rb") as file:
+        _refuse_long_text(file.peek(), os.fstat(file.fileno()).st_size, name)
+        data = contents(file, name)
     return read_model(data, name, graph, trust)
+
+
+def contents(file: BinaryIO, name: str) -> bytes:
+    """A pipe has no size to ask for beforehand, and may never end."""
+    data = io.BytesIO()
+    head = chunk = file.read(_CHUNK_BYTES)
+    while data.write(chunk):
+        _refuse_long_text(head, data.tell(), name)
+        chunk = (
+            file.read(_CHUNK_BYTES) if len(chunk) == _CHUNK_BYTES else b""
+        )  # One Ctrl-D ends it.
+    return data.getvalue()
+
+
+def _refuse_long_text(head: bytes, size: int, name: str) -> None:
+    if size > MAX_TEXT_BYTES and not head.startswith(_ZIP):
+        cause = f"the file is over the limit of {MAX_TEXT_BYTES >> 30} GiB for IR text"
+        raise Error(cause, document=Document(name, ""))
 
 
 def read_model(data: bytes, name: str, index: int | None, trust: bool) -> Model:
@@ -69,5 +85,7 @@ def _decode(data: bytes, name: str) -> str:
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError as error:
-        cause = f"the text is not UTF-8: byte {error.start} is {data[error.start]:#04x}"
-        raise Error(cause, hint="save it as UTF-8", document=Document(name, "")) from None
+        line = data.count(b"\n", 0, error.start) + 1
+        cause = f"the text is not UTF-8: line {line} has the byte {data[error.start]:#04x}"
+        hint = "save it as UTF-8. Besides text, only .pt and .pt2 files hold a graph"
+        raise Error(cause, hint=hint, document=Document(name, "")) from None

@@ -40,6 +40,10 @@ PASTED = {
     "torch log": each_line(lambda line: f"[DUMP pass.cpp:48] {line}"),
     "quoted": each_line(lambda line: f"> {line}"),
     "timestamps": each_line(lambda line: f"[rank0 12:00:{len(line)}]: {line}"),
+    "line numbers": "".join(f"{i:6}\t{line}" for i, line in enumerate(CLEAN.splitlines(True), 7)),
+    "fence on the same lines": f"```{CLEAN.rstrip()}```",
+    "Python string": f'text = """{CLEAN.rstrip()}"""',
+    "wide and zero-width spaces": CLEAN.replace("  ", "\u3000\u200b"),
     "colours": f"\x1b[32m{CLEAN}\x1b[0m",
     "comment in the header": CLEAN.replace("cpu),", "cpu), # the state"),
 }
@@ -48,6 +52,35 @@ PASTED = {
 @pytest.mark.parametrize("form", PASTED)
 def test_pasted_text_reads_as_the_clean_one(form):
     assert str(irc.parse(PASTED[form])) == str(irc.parse(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: CLEAN.encode("utf-16-le").decode("latin-1"), "not UTF-8"),
+        (lambda: repr(CLEAN), "not its repr"),
+        (lambda: irc.differentiate(irc.parse(CLEAN)).to_json(), "a gradient in JSON"),
+        (lambda: str(torch.fx.symbolic_trace(torch.nn.Tanh()).graph), "torch.export.save"),
+        (lambda: str(torch.export.export(torch.nn.Tanh(), (torch.ones(1),))), "torch.export.save"),
+        (lambda: torch.jit.script(torch.nn.Tanh()).code, "Python source"),
+        (lambda: "models/net.ir", "irc.load"),
+    ],
+    ids=["utf-16", "repr", "json", "fx", "export", "code", "path"],
+)
+def test_what_is_mistaken_for_a_graph_is_named(make, cause):
+    with pytest.raises(irc.Error, match=cause):
+        irc.parse(make())
+
+
+def test_a_graph_is_read_beside_its_source():
+    assert str(irc.parse(f"def forward(x):\n    pass\n{CLEAN}")) == str(irc.parse(CLEAN))
+
+
+def test_the_caret_is_under_the_fault_in_a_coloured_log():
+    with pytest.raises(irc.Error) as info:
+        irc.parse(CLEAN.replace("      %next", "\x1b[1m\t%next").replace("(%h)", "(%g)"))
+    _, line, caret, *_ = str(info.value).split("\n")
+    assert line.isprintable() and line[caret.index("^") :].startswith("%g")
 
 
 def test_origins_survive_printing():

@@ -2,54 +2,25 @@
 
 import copy
 import pickle
-import weakref
 from typing import NamedTuple
 
 import pytest
 import torch
-import torch.nn.functional as F
-from support.engines import assert_same, leaves, tree_map
+from support.bridge import (
+    agrees,
+    both_ways,
+    compiled_like,
+    every_backend,
+    leaf,
+    network,
+    outcome,
+    smooth,
+    summed,
+)
+from support.engines import assert_same
 from torch import Tensor, nn
 
 import irc
-from irc.api import BACKENDS
-
-every_backend = pytest.mark.parametrize("backend", ["torch", *BACKENDS])
-both_ways = pytest.mark.parametrize("trace", [False, True], ids=["script", "trace"])
-
-
-def leaf(*size):
-    return torch.randn(size, dtype=torch.float64, requires_grad=True)
-
-
-def compiled_like(model, args, trace=False, **options):
-    return irc.torch.compile(model, args if trace else None, **options)
-
-
-def outcome(function, args):
-    """The outputs, which of them require grad, and the gradients, None for None."""
-    args = tree_map(lambda t: t.detach().clone().requires_grad_(t.requires_grad), args)
-    sources = [t for t in leaves(args) if t.requires_grad]
-    outputs = function(*args)
-    tensors = leaves(outputs)
-    terms = [(t * (i + 1.5)).sin().sum() for i, t in enumerate(tensors) if t.requires_grad]
-    sources += [p for p in getattr(function, "parameters", list)() if p.requires_grad]
-    grads = torch.autograd.grad(sum(terms), sources, allow_unused=True) if terms else ()
-    return outputs, [t.requires_grad for t in tensors], grads
-
-
-def agrees(model, calls, trace=False, **options):
-    compiled = compiled_like(copy.deepcopy(model), calls[0], trace, **options)
-    for args in calls:
-        assert_same(outcome(compiled, args), outcome(model, args))
-        if isinstance(model, nn.Module):
-            assert_same(dict(compiled.state_dict()), dict(model.state_dict()))
-    return compiled
-
-
-def network():
-    layers = nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Linear(4, 2)
-    return nn.Sequential(*layers).double()
 
 
 @every_backend
@@ -173,231 +144,6 @@ def bounds(x):
 def test_a_named_tuple_keeps_its_fields(trace):
     x = leaf(3)
     assert_same(compiled_like(bounds, (x,), trace)(x).high, x.max())
-
-
-def smooth(x, w):
-    for _ in range(x.size(0)):
-        x = (x @ w).tanh()
-    return x, w.exp()
-
-
-@every_backend
-def test_double_backward(backend):
-    compiled, args = irc.torch.compile(smooth, backend=backend), (leaf(2, 2), leaf(2, 2))
-    assert torch.autograd.gradcheck(compiled, args)
-    assert torch.autograd.gradgradcheck(compiled, args)
-
-
-@both_ways
-def test_a_gradient_penalty_updates_the_buffers_once(trace):
-    eager, x = network(), leaf(5, 3)
-    compiled = compiled_like(copy.deepcopy(eager), (x,), trace)
-    for model in (eager, compiled):
-        (slope,) = torch.autograd.grad(model(x).pow(2).sum(), x, create_graph=True)
-        slope.pow(2).sum().backward()
-    assert_same(*([p.grad for p in model.parameters()] for model in (compiled, eager)))
-    assert_same(dict(compiled.state_dict()), dict(eager.state_dict()))
-
-
-def dropped_cube(x):
-    return F.dropout(x, 0.5) * x * x
-
-
-@every_backend
-def test_random_draws_follow_the_seed_and_are_made_once(backend):
-    compiled, x = irc.torch.compile(dropped_cube, backend=backend), leaf(64)
-    torch.manual_seed(1)
-    y = compiled(x)
-    state = torch.get_rng_state()
-    (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
-    assert_same(torch.autograd.grad(slope.sum(), x)[0], 6 * y / x**2)
-    assert torch.get_rng_state().equal(state) and not compiled(x).equal(y)
-    torch.manual_seed(1)
-    assert compiled(x).equal(y)
-
-
-def recurrence(xs, w):
-    h = xs[0]
-    for x in xs:
-        h = (h.mm(w.t()) + x).tanh()
-    return h.mm(w.t())
-
-
-def test_the_gradient_of_a_transposed_weight():
-    agrees(recurrence, [(leaf(3, 2, 4), leaf(4, 4)), (leaf(2, 5, 4), leaf(4, 4))])
-
-
-def noisy_walk(x, steps: int):
-    for _ in range(steps):
-        x = x * x * torch.rand_like(x)
-    return x
-
-
-@every_backend
-def test_backward_sees_the_draws_of_a_loop(backend):
-    x = leaf(3)
-    y = irc.torch.compile(noisy_walk, backend=backend)(x, 2)
-    assert_same(torch.autograd.grad(y.sum(), x)[0], 4 * y / x)
-
-
-def smooth_loss(x, w):
-    return smooth(x, w)[0].sum()
-
-
-@every_backend
-def test_a_loss_takes_any_cotangent_any_number_of_times(backend):
-    args = leaf(2, 2), leaf(2, 2)
-    compiled = agrees(smooth_loss, [args], backend=backend)
-    loss, want = compiled(*args), torch.autograd.grad(smooth_loss(*args), args)
-    for _ in range(2):
-        got = torch.autograd.grad(loss, args, retain_graph=True)
-        assert_same(got, want)
-        got[0].zero_()
-    assert torch.autograd.gradgradcheck(compiled, args)
-
-
-def exp_of_product(x, w, b):
-    return (x * w + b).exp()
-
-
-@every_backend
-def test_a_saved_tensor_written_before_backward_raises(backend):
-    compiled = irc.torch.compile(exp_of_product, backend=backend)
-    for written in "xyb":
-        values = {"x": torch.ones(3).double(), "w": leaf(3), "b": torch.ones(3).double()}
-        values["y"] = compiled(*values.values())
-        values[written][:1].mul_(2)
-        if written == "b":  # Backward does not need it.
-            values["y"].sum().backward()
-            assert_same(values["w"].grad, values["y"].detach())
-        else:
-            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-                values["y"].sum().backward()
-
-
-def test_saved_values_are_freed_by_backward():
-    loss = irc.torch.compile(exp_of_product)(leaf(1), leaf(1), leaf(1))
-    loss.backward(retain_graph=True)
-    loss.backward()
-    with pytest.raises(RuntimeError, match="second time"):
-        loss.backward()
-
-
-@every_backend
-def test_dropping_the_output_frees_what_was_saved(backend):
-    x = leaf(3).detach()
-    output, alive = (
-        irc.torch.compile(exp_of_product, backend=backend)(x, leaf(3), x),
-        weakref.ref(x),
-    )
-    del x, output
-    assert alive() is None
-
-
-def scale_in_place(x, w):
-    y = x * x
-    x.mul_(w)
-    return (y + w).view(-1)
-
-
-@every_backend
-def test_a_written_input_gets_its_new_history(backend):
-    def around(function):
-        def call(x, w):
-            x = x.clone()
-            return function(x, w).relu_(), x
-
-        return call
-
-    compiled = irc.torch.compile(scale_in_place, backend=backend)
-    for args in ((leaf(3), leaf(3)), (leaf(3).detach(), leaf(3))):
-        # Eager itself refuses: it would need the old x.
-        pure = outcome(lambda x, w: ((x * x + w).relu(), x * w), args)
-        assert_same(outcome(around(compiled), args), pure)
-    x = torch.ones(4)
-    with pytest.raises(irc.Error, match="share memory"):
-        compiled(x[1:], x[:3])
-
-
-def summed(a, b):
-    return a + b
-
-
-@every_backend
-def test_gradients_share_no_memory(backend):
-    a, b = leaf(3), leaf(3)
-    (irc.torch.compile(summed, backend=backend)(a, b) * 2).sum().backward()
-    assert a.grad.data_ptr() != b.grad.data_ptr()
-
-
-class Hiding(nn.Module):
-    """A trace shows no sign of these stops."""
-
-    def __init__(self):
-        super().__init__()
-        self.conv = nn.Conv1d(2, 2, 1)
-        self.register_buffer("mean", torch.zeros(()))
-
-    def forward(self, x):
-        with torch.no_grad():
-            target = self.conv(x)
-            self.conv.bias.mul_(0.5)
-        self.mean = 0.9 * self.mean + x.data.mean()
-        return self.conv(x) * target * x.data + self.mean * 0.123456789012345
-
-
-@every_backend
-def test_a_trace_keeps_no_grad_and_rebound_buffers(backend):
-    calls = [(leaf(1, 2, 3).detach(),), (leaf(1, 2, 3),), (leaf(2, 2, 4),)]
-    agrees(Hiding().double(), calls, trace=True, backend=backend)
-
-
-def test_a_trace_does_not_write_its_constants():
-    def model(x):
-        total, parts = torch.tensor(0.5), torch.tensor([1.0, 2.0])
-        total += x.sum()
-        parts *= x
-        return total, parts
-
-    agrees(model, [(leaf(2),), (leaf(2),)], trace=True)
-
-
-def test_it_traces_once_for_each_mode():
-    model, runs = network(), []
-    model[0].register_forward_hook(lambda *_: runs.append(model.training))
-    compiled = irc.torch.compile(model, leaf(4, 3))
-    for training, rows in ((True, 4), (False, 4), (True, 5), (False, 6)):
-        compiled.train(training)(leaf(rows, 3)).sum().backward()
-    assert runs == [True, False]
-
-
-@pytest.mark.parametrize(
-    "decide",
-    [
-        lambda x: x.sum() > 0,
-        lambda x: x.sum().item() > 0,
-        lambda x: x.tolist()[0] > 0,
-        lambda x: torch.equal(x, x.abs()),
-    ],
-)
-def test_a_frozen_branch_raises(decide):
-    def model(x):
-        return x.sin() if decide(x) else x.cos()
-
-    x = torch.ones(2, requires_grad=True)
-    compiled = agrees(model, [(x,), (x,)], trace=True)
-    with pytest.raises(irc.Error, match="differs there from the trace(.|\n)*test_torch.py"):
-        compiled(-x)
-
-
-def test_a_trace_follows_sizes_and_plain_arguments():
-    def model(x, power, named):
-        rows = sum(row * i for i, row in enumerate(x)) if len(x) > 2 else x
-        return {"out": rows**power * named["w"], "flag": x * 2 if x.requires_grad else x * 3}
-
-    named = {"w": leaf(1)}
-    calls = [(leaf(3, 2), 2, named), (leaf(4, 2), 2, named), (leaf(2, 2), 3, named)]
-    agrees(model, [*calls, (leaf(2, 2).detach(), 3, named)], trace=True)
 
 
 class Tied(nn.Module):

@@ -1,9 +1,8 @@
 """What a caller may do with a compiled model's outputs, and the global modes around a call."""
 
-import copy
-
 import pytest
 import torch
+from support.bridge import every_backend
 from support.programs import t
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -11,14 +10,12 @@ from torch.autograd import forward_ad
 import irc
 import irc.torch
 
-backends = pytest.mark.parametrize("backend", ["torch", "numpy", "native"])
-
 
 def equal_results(x: Tensor):
     return x * 2, (x * 2, x * 2), [torch.zeros(3), torch.zeros(3), torch.zeros(3)]
 
 
-@backends
+@every_backend
 def test_equal_outputs_are_distinct_tensors(backend):
     x = t(3)
     first, (second, third), zeros = irc.torch.compile(equal_results, backend=backend)(x)
@@ -34,7 +31,7 @@ def with_views(x: Tensor):
     return y, y[0], x[1], x.cos()
 
 
-@backends
+@every_backend
 def test_outputs_that_share_memory_cannot_be_written(backend):
     *sharing, alone = irc.torch.compile(with_views, backend=backend)(t(2, 3) * 1)
     alone.mul_(2)
@@ -64,7 +61,7 @@ def restored_default():
     torch.set_default_dtype(torch.float32)
 
 
-@backends
+@every_backend
 def test_the_default_dtype_is_followed(backend, restored_default):
     model, x = irc.torch.compile(in_the_default_dtype, backend=backend), t(3)
     model(x)
@@ -81,24 +78,8 @@ def noisy(x: Tensor, n: int):
     return x
 
 
-@backends
+@every_backend
 def test_a_long_noisy_loop_is_differentiated_with_its_own_draws(backend):
     x = torch.ones(3, dtype=torch.float64, requires_grad=True)
     y = irc.torch.compile(noisy, backend=backend)(x, 300)
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    "program",
-    [
-        lambda x: torch.tensor([[x.sum(), 2.0, x.size(0)]], dtype=x.dtype) * x,
-        lambda x: x.new_tensor([x[2], x[1], x[0]]) * x,
-        lambda x: copy.deepcopy(x.detach()) * x,
-        lambda x: torch.autograd.Variable(x * x) * x,
-    ],
-)
-def test_a_trace_follows_copies_that_the_tracer_cannot_see(program):
-    model, x = irc.torch.compile(program, t(3)), t(3)
-    found, wanted = ((y := f(x), torch.autograd.grad(y.sum(), x)) for f in (model, program))
-    torch.testing.assert_close(found, wanted)

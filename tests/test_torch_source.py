@@ -6,12 +6,11 @@ import runpy
 import pytest
 import torch
 import torch.nn.functional as F
-from click.testing import CliRunner
 from support import engines
+from support.commands import cli
 from support.programs import check, graph_of
 
 import irc
-from irc.cli import main
 from irc.torch.source import to_source
 
 
@@ -29,8 +28,7 @@ def _python_engine(monkeypatch):
 def written(text, tmp_path, *options):
     """The module's globals, and its syntax."""
     path = tmp_path / "derivative.py"
-    result = CliRunner().invoke(main, ["diff", "-", "--format=python", f"-o{path}", *options], text)
-    assert result.exit_code == 0, result.output
+    cli(["diff", "-", "--format=python", f"-o{path}", *options], stdin=text)
     return runpy.run_path(str(path)), ast.parse(path.read_text(encoding="ascii"))
 
 

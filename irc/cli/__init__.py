@@ -28,6 +28,9 @@ class _Commands(click.Group):
     """Turns every failure of a command into a message and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        for stream in ("stdin", "stdout", "stderr"):
+            if getattr(sys, stream) is None:  # The shell has closed it, as `2>&-` does.
+                setattr(sys, stream, open(os.devnull, "r+"))
         try:
             with showing_progress():
                 return super().invoke(ctx)
@@ -50,7 +53,7 @@ def _as_error(failure: Exception) -> Error:
     if isinstance(failure, Error):
         return failure
     if isinstance(failure, MemoryError):
-        return Error("out of memory")
+        return Error("out of memory", hint="raise the limit, or use a smaller graph or inputs")
     return Error(
         f"internal fault: {type(failure).__name__}: {failure}",
         hint="this is a bug in irc: set IRC_TRACEBACK=1 to see where",

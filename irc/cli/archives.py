@@ -2,59 +2,86 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from irc.cli.output import destination
-from irc.errors import Document, Error
+from irc.cli.output import write
+from irc.errors import Document, Error, accessing
 
 SEPARATOR = "/"
 _HINT = "save arrays of numbers by name: numpy.savez('inputs.npz', x=x)"
 
 
 def load(path: str) -> dict[str, Any]:
-    document = Document(path, "")
+    """The contents decide what it is, whatever its name."""
     try:
-        return _safetensors(path) if path.lower().endswith(".safetensors") else _npz(path)
-    except OSError as error:
-        raise Error(f"cannot read it: {error.strerror or error}", document=document) from None
+        with accessing(path, "read"), open(path, "rb") as file:
+            return _read_npz(file) if file.peek().startswith(b"PK") else _read_safetensors(path)
     except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise Error(f"cannot read it: {error}", hint=_HINT, document=document) from None
+        raise Error(f"cannot read it: {error}", hint=_HINT, document=Document(path, "")) from None
 
 
-def _npz(path: str) -> dict[str, Any]:
-    with open(path, "rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise ValueError("it is neither a .npz nor a .safetensors file")
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
+def _read_npz(file: BinaryIO) -> dict[str, Any]:
+    if not zipfile.is_zipfile(file):
+        raise ValueError("the .npz file is cut short, or comes through a pipe")
+    with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        arrays = dict(archive)
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):  # As in the zip file that `torch.save` writes.
             raise ValueError(f"'{name}' is not a NumPy array")
     return {name: a.astype(a.dtype.newbyteorder("="), copy=False) for name, a in arrays.items()}
 
 
-def _safetensors(path: str) -> dict[str, Any]:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+def _read_safetensors(path: str) -> dict[str, Any]:
+    from safetensors import SafetensorError, safe_open
 
     try:
-        return load_file(path)
-    except (SafetensorError, TypeError, AttributeError) as error:  # NumPy has no bfloat16.
-        raise ValueError(str(error)) from None
+        with safe_open(path, "numpy") as file:
+            return {name: _tensor(file, name, path) for name in file.keys()}
+    except SafetensorError as error:
+        raise ValueError(f"it is no .npz file, and no whole .safetensors file ({error})") from None
+
+
+def _tensor(file: Any, name: str, path: str) -> Any:
+    try:
+        return file.get_tensor(name)
+    except (TypeError, AttributeError):
+        cause = f"'{name}' is {file.get_slice(name).get_dtype()}, which NumPy cannot hold"
+        raise Error(cause, hint="save it as float32", document=Document(path, "")) from None
 
 
 def save(values: Mapping[str, Any], path: str) -> None:
-    """As `numpy.savez` does, which cannot take every name. None is left out."""
-    with destination(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, value in _flattened(values):
-            if value is not None:
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, value, allow_pickle=False)
+    """As .safetensors if `path` says so, and otherwise as .npz. None is left out."""
+    arrays = {k: np.asarray(v, order="C") for k, v in _flattened(values) if v is not None}
+    write(
+        _as_safetensors(arrays) if path.lower().endswith(".safetensors") else _as_npz(arrays), path
+    )
+
+
+def _as_npz(arrays: dict[str, Any]) -> bytes:
+    """As `numpy.savez` does, which cannot take every name."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+    return file.getvalue()
+
+
+def _as_safetensors(arrays: dict[str, Any]) -> bytes:
+    import safetensors.numpy
+
+    for name, array in arrays.items():
+        if array.dtype.kind == "U":
+            raise Error(
+                f"'{name}' is text, which .safetensors cannot hold", hint="write a .npz file"
+            )
+    return safetensors.numpy.save(arrays)
 
 
 def as_text(values: Mapping[str, Any]) -> Iterator[str]:

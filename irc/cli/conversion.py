@@ -39,7 +39,7 @@ def converted(given: Any, type_: Type, name: str, any_float: bool = False) -> An
             return array
     elif kind in _PLAIN:
         plain = given.item() if isinstance(given, np.ndarray) and not given.ndim else given
-        if type(plain) in _PLAIN[kind] and (type(plain) is not int or abs(plain) <= 2**63):
+        if type(plain) in _PLAIN[kind] and (type(plain) is not int or -(2**63) <= plain < 2**63):
             return float(plain) if kind == "float" else plain
     elif kind == "Dict":
         if isinstance(given, dict):

@@ -9,7 +9,7 @@ from irc.cli import options
 from irc.cli.output import write_text
 
 
-@click.command()
+@click.command(short_help="Trace backward ops to their modules, and tell what is saved.")
 @options.reads_graph
 @options.wrt
 @click.option("--scope", metavar="NAME", help="Show only this module, and those inside it.")

@@ -6,7 +6,7 @@ import click
 
 import irc
 from irc.cli import options
-from irc.cli.output import write_text
+from irc.cli.output import STANDARD_OUTPUT, write_text
 
 
 @click.command("import")
@@ -21,7 +21,7 @@ def import_(graph: irc.Graph, weights: str | None, output: str | None) -> None:
     if weights is not None:
         from irc.cli import archives
 
-        if weights == "-" and output in (None, "-"):
+        if weights in STANDARD_OUTPUT and output in STANDARD_OUTPUT:
             raise click.UsageError("the text and the weights cannot both go to standard output")
         archives.save(options.weights(), weights)
     write_text(str(graph), output)

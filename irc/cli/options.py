@@ -12,7 +12,7 @@ import click
 import irc
 from irc import api
 from irc.errors import nearest
-from irc.loading import read_model
+from irc.loading import contents, read_model
 
 Command = Callable[..., None]
 _MODEL = "irc.model"
@@ -73,7 +73,7 @@ def reads_graph(command: Command) -> Command:
 def _read(file: str, index: int | None, trust: bool) -> irc.Model:
     if file != "-":
         return irc.load_model(file, graph=index, trust=trust)
-    return read_model(sys.stdin.buffer.read() if sys.stdin else b"", "<stdin>", index, trust)
+    return read_model(contents(sys.stdin.buffer, "<stdin>"), "<stdin>", index, trust)
 
 
 def weights() -> dict[str, Any]:

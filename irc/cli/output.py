@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
 from irc.cli.progress import without_status
-from irc.errors import Document, Error
+from irc.errors import accessing
+
+STANDARD_OUTPUT = (None, "-", "/dev/stdout")
 
 
 def report(message: str) -> None:
@@ -23,43 +22,42 @@ def report(message: str) -> None:
 
 
 def write_text(text: str, path: str | None = None) -> None:
-    """Write a result as UTF-8, whatever the locale, to `path` or to standard output."""
-    with destination(path) as file:
-        data = memoryview(text.encode("utf-8", "backslashreplace"))
-        while data:  # An unbuffered stream may take only a part.
-            data = data[file.write(data) :]
+    """Write a result as UTF-8, whatever the locale."""
+    write(text.encode("utf-8", "backslashreplace"), path)
 
 
-@contextmanager
-def destination(path: str | None) -> Iterator[BinaryIO]:
-    """Standard output, or a file that takes the place of `path` once it is complete."""
-    name = "<stdout>" if path is None or path == "-" else path
-    try:
-        if path is None or path == "-":
-            with without_status():
-                sys.stdout.flush()
-                yield sys.stdout.buffer
-                sys.stdout.buffer.flush()
-        elif os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe.
-            with open(path, "wb") as file:
-                yield file
+def write(data: bytes, path: str | None) -> None:
+    """To standard output, or to a file that takes the place of `path` once it is complete."""
+    if path is None or path in STANDARD_OUTPUT:
+        with accessing("<stdout>", "write"), without_status():
+            sys.stdout.flush()
+            rest = memoryview(data)
+            while rest:  # An unbuffered stream may take only a part.
+                rest = rest[sys.stdout.buffer.write(rest) :]
+            sys.stdout.buffer.flush()
+        return
+    with accessing(path, "write"):
+        if _is_replaceable(path):
+            _replace(Path(os.path.realpath(path)), data)
         else:
-            with _replacing(Path(os.path.realpath(path))) as file:
-                yield file
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise Error(f"cannot write it: {error.strerror}", document=Document(name, "")) from None
+            with open(path, "ab") as file:
+                file.write(data)
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def _is_replaceable(path: str) -> bool:
+    """Not a device, a pipe or a folder, nor a file that is read-only or that the shell has open."""
+    if os.path.dirname(path) in ("/dev", "/dev/fd", "/proc/self/fd") or path.endswith(os.sep):
+        return False
+    return not os.path.exists(path) or (os.path.isfile(path) and os.access(path, os.W_OK))
+
+
+def _replace(path: Path, data: bytes) -> None:
     draft = path.parent / f".irc-{os.urandom(6).hex()}.tmp"
     try:
         with draft.open("xb") as file:
             if path.is_file():
                 shutil.copymode(path, draft)
-            yield file
+            file.write(data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

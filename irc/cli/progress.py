@@ -20,6 +20,13 @@ _STAGES = {
     "irc.passes": "compiling",
     "irc.runtime": "running",
     "irc.ir.printer": "printing",
+    "irc.torch.source": "printing",
+    "irc.torch.archives": "reading the model",
+    "irc.torch": "importing PyTorch",
+    "irc.cli.archives": "reading or writing arrays",
+    "irc.gradcheck": "comparing",
+    "irc.explain": "explaining",
+    "irc.ir": "compiling",
 }
 _terminal = threading.RLock()  # Held by whoever is writing to it.
 _shown = threading.Event()

@@ -137,6 +137,8 @@ class Inputs:
     def _missing(self, names: list[str]) -> Error:
         listed = _listed([f"'{name}' ({described(self._types[name])})" for name in names])
         hint = "give values with --inputs FILE or --set NAME=JSON"
+        if self._unused:
+            hint = f"key the arrays by input name: the files have {_quoted(self._unused)}"
         for key in self._unused[:_MOST_LISTED]:
             if suggestion := nearest(key, names):
                 hint = f"'{key}' was given, but is no input: {suggestion}"
@@ -145,10 +147,9 @@ class Inputs:
 
     def _warn_of_unused(self) -> None:
         if self._unused:
-            listed = _listed([f"'{key}'" for key in dict.fromkeys(self._unused)])
             suggestion = len(self._unused) == 1 and nearest(self._unused[0], self._types)
             report(
-                f"warning: the graph has no input for {listed}"
+                f"warning: the graph has no input for {_quoted(self._unused)}"
                 + f": {suggestion}" * bool(suggestion)
             )
 
@@ -168,6 +169,10 @@ def _nested(sources: list[Entries]) -> dict[str, Any]:
                 place = place[key]
             place[last] = value
     return root
+
+
+def _quoted(keys: list[str]) -> str:
+    return _listed([f"'{key}'" for key in dict.fromkeys(keys)])
 
 
 def _listed(items: list[str]) -> str:

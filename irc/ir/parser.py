@@ -93,7 +93,7 @@ def parse(text: str, name: str = "<text>", index: int | None = None) -> Graph:
 
 def _split(document: Document) -> list[_Nested]:
     try:
-        found: Any = _parser().parse(cleaned(document.text))
+        found: Any = _parser().parse(cleaned(document))
     except UnexpectedInput as error:
         cause, hint = "expected a node here", "a node reads `%y : Type = ns::op(%x)`"
         if isinstance(error, UnexpectedToken):

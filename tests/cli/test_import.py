@@ -7,19 +7,16 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
+from support.commands import cli
 from support.engines import ENGINES, assert_same
 from torch import nn
 from torch._higher_order_ops import while_loop
 
 import irc
-from irc.cli import main
 
 
-def command(*args, status=0, **options):
-    result = CliRunner().invoke(main, list(map(str, args)), **options)
-    assert result.exit_code == status, result.output
-    return result
+def command(*words, **options):
+    return cli(words, **options)
 
 
 class Net(nn.Module):
@@ -151,7 +148,7 @@ def test_the_weights_are_defaults_for_every_command(saved):
     )
     assert "weight" in command("gradcheck", saved, *given).stdout
     assert "profiled_type=Float(1, 2" in command("opt", saved, "-p", "profile", *given).stdout
-    assert "weight, bias" in command("check", "-", input=saved.read_bytes()).stdout
+    assert "weight, bias" in command("check", "-", stdin=saved.read_bytes()).stdout
 
 
 def test_a_state_dict_is_named_as_such(tmp_path):

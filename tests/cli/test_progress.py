@@ -1,8 +1,15 @@
 """The status line. Events order these tests, not clocks."""
 
 import io
+import os
+import pty
+import select
+import subprocess
 import sys
 import threading
+from pathlib import Path
+
+from support.commands import COMMAND, ENDLESS, scripted
 
 from irc.cli import progress
 from irc.cli.output import report
@@ -36,3 +43,18 @@ def test_a_pipe_gets_no_watcher(monkeypatch):
     before = set(threading.enumerate())
     with progress.showing_progress():
         assert set(threading.enumerate()) <= before
+
+
+def test_a_real_terminal_sees_it():
+    Path("g.ir").write_text(scripted(ENDLESS))
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([*COMMAND, "run", "g.ir", "--set", "n=1"], stderr=terminal) as process:
+        os.close(terminal)
+        try:
+            seen = b""
+            while b"irc: running, " not in seen:
+                assert select.select([screen], [], [], 120)[0]
+                seen += os.read(screen, 1000)
+        finally:
+            process.kill()
+            os.close(screen)

@@ -9,11 +9,10 @@ from collections import Counter
 
 import pytest
 import torch
-from click.testing import CliRunner
+from support.commands import cli
 from torch import nn
 
 import irc
-from irc.cli import main
 from irc.ir.nodes import walk
 
 HOSTILE = '</script><img src=x onerror="document.title=1">\\N&amp;"}]'
@@ -42,14 +41,8 @@ def traced():
     return str(torch.jit.trace(Model(), torch.randn(5, 4), check_trace=False).inlined_graph)
 
 
-def run(text, *args):
-    return CliRunner().invoke(main, ["explain", "-", *args], input=text)
-
-
 def explain(text, *args):
-    result = run(text, *args)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    return cli(["explain", "-", *args], stdin=text).stdout
 
 
 def report(text, *args):
@@ -173,7 +166,7 @@ def test_scope_takes_a_module_with_all_inside_it(traced, name):
 
 @pytest.mark.parametrize("name", ["hed", "bod", ""])
 def test_an_unknown_scope_is_an_error(traced, name):
-    result = run(traced, "--scope", name)
+    result = cli(["explain", "-", "--scope", name], stdin=traced, status=1)
     assert result.exit_code == 1
     assert f"no module is named '{name}'" in result.stderr
 
