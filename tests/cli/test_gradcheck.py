@@ -97,6 +97,13 @@ def test_gradcheck_fails_a_gradient_that_is_cut_short(expression, x):
     assert "the gradient of 'x.1' differs" in result.stderr and "aten::detach" in result.stderr
 
 
+def test_many_small_tensors_are_checked_along_random_directions():
+    graph = scripted("def f(xs: List[Tensor]):\n    return torch.stack(xs).sin()\n")
+    for count, directions in ((16, 16 * 32), (17, 17 * 4)):
+        np.savez("in.npz", xs=np.ones((count, 32)))
+        assert f"ok ({directions} directions" in cli("gradcheck g.ir --inputs in.npz", graph).stdout
+
+
 def test_gradcheck_points_at_a_padding_row():
     graph = of_x("torch.embedding(x, torch.arange(2), 0)")
     assert "aten::embedding" in cli("gradcheck g.ir --set x=[[1.0],[2.0]]", graph, 1).stderr
