@@ -66,7 +66,7 @@ def test_a_frozen_branch_raises(decide):
 
     x = torch.ones(2, requires_grad=True)
     compiled = agrees(model, [(x,), (x,)], trace=True)
-    with pytest.raises(irc.Error, match="differs there from the trace(.|\n)*test_torch.py"):
+    with pytest.raises(irc.Error, match="differs there from the trace(.|\n)*test_torch_tracing"):
         compiled(-x)
 
 
