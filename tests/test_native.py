@@ -1,11 +1,15 @@
 """The native back end, beside eager PyTorch and NumPy."""
 
+import gc
 import math
 import os
 import pickle
 import random
+import signal
 import subprocess
 import sys
+import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from typing import List, Optional  # noqa: UP035  TorchScript reads these annotations.
 
@@ -25,6 +29,7 @@ import irc
 from irc.cli import main
 from irc.runtime.calling import MOST_SIGNATURES
 from irc.runtime.native import backend
+from irc.runtime.native.scheduling import fusion, routines
 
 
 def native(program):
@@ -201,6 +206,26 @@ def test_random_tensor_programs(seed):
 def test_random_programs(seed):
     verdict, message = judge(Generator(seed).source(), seed, ["native"])
     assert verdict in ("passed", "invalid"), message
+
+
+@pytest.mark.parametrize("longest", [2, 7, 40])
+def test_long_blocks_are_cut_anywhere(longest, monkeypatch):
+    monkeypatch.setattr(routines, "_LONGEST", longest)
+    monkeypatch.setattr(fusion, "_WINDOW", longest)
+    check(*random_tensor_program(longest), trace=True)
+    check(recurrent, (D(9, 2, 3), D(3, 3), D(3)))
+    with pytest.raises(irc.Error, match="index 5"):
+        native(lookups)(np.ones((5, 3)), np.array([0, 5]), np.array(1))
+
+
+def test_the_steps_of_a_traced_loop_share_kernels():
+    def steps(xs, weight):
+        state = xs[0]
+        for t in range(60):
+            state = (state @ weight).tanh() + xs[t].sin() * state.mean(1, keepdim=True)
+        return state
+
+    check(steps, (D(60, 3, 5), D(5, 5) / 3), trace=True)
 
 
 # Control flow
@@ -423,3 +448,50 @@ def test_a_process_can_fork_and_exit_while_workers_run():
         [sys.executable, "-c", script], env=environment, capture_output=True, timeout=120
     )
     assert (done.returncode, done.stdout.split()) == (0, [b"1048576.0"] * 2)
+
+
+def forever(x):
+    while bool(x.sum() > 0):
+        x = x.sin() + 1
+    return x
+
+
+def forever_in_numpy(x):
+    while bool(x.sum() > 0):
+        x = x.lgamma().abs() + 1
+    return x
+
+
+@pytest.mark.parametrize("size", [1, 300_000])
+@pytest.mark.parametrize("program", [forever, forever_in_numpy])
+def test_ctrl_c_stops_an_endless_loop(program, size):
+    function, x = native(program), np.ones(size)
+    function(-x)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        function(x)
+    np.testing.assert_array_equal(function(-x)[0], -x)
+
+
+def test_the_arena_is_given_back():
+    def spread(x):
+        outer = (x[:, None] * x).sin()
+        return (outer - outer.mean()).abs().sum()
+
+    def megabytes():
+        return tracemalloc.get_traced_memory()[0] >> 20
+
+    function = native(spread)
+    tracemalloc.start()
+    try:
+        function(np.ones(4000))
+        assert megabytes() > 100
+        for _ in range(300):
+            function(np.ones(3))
+        assert megabytes() < 20
+        function(np.ones(4000))
+        del function
+        gc.collect()
+        assert megabytes() < 20
+    finally:
+        tracemalloc.stop()

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from itertools import combinations
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from irc.runtime.numpy.kernels.draws import bookmark
 from irc.runtime.numpy.source import to_function
 
 _FIRST_GUESS, _LAST_GUESS = 64, 1 << 22  # Of the trips of a `while` loop.
+_SMALL_ARENA = 4 << 20
 _MOST_FIXED_INTEGERS = 4
 _LAYOUT_QUERIES = ("aten::is_contiguous", "aten::is_set_to")
 
@@ -34,7 +35,10 @@ class NativeCompiled(Compiled):
         self._latest: Callable[..., Any] = lambda *args: None
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
-        results = self._latest(*args)  # It checks the arguments itself.
+        try:
+            results = self._latest(*args)  # It checks the arguments itself.
+        except MemoryError:
+            results = None
         return results if results.__class__ is tuple else super().__call__(*args)
 
     def _build(self, signature: tuple[Type, ...]) -> Function:
@@ -105,7 +109,8 @@ def _symbolic(key: Any) -> Any:
 
 
 def _lie_plainly(arrays: list[Any]) -> bool:
-    apart = not any(np.may_share_memory(*pair) for pair in combinations(arrays, 2))
+    spans = sorted(np.lib.array_utils.byte_bounds(array) for array in arrays if array.size)
+    apart = all(end <= start for (_, end), (start, _) in pairwise(spans))
     return apart and all(array.flags.c_contiguous for array in arrays)
 
 
@@ -161,14 +166,13 @@ class _Variant:
             if isinstance(made, tuple):
                 found = dict(zip(storage.leaves(code.results), made))
                 return tuple(storage.read(code.results, found.__getitem__))
-            if code.interruptions:
-                raise code.interruptions.pop()
             rewind()
             if made != Status.FULL:
                 raise Unsupported("a check failed at run time")
             if self._guess >= _LAST_GUESS:
                 self.obstacle = "a list grew too long"
             else:
-                self._guess *= 4
+                # Room that is not used is never touched, so it is cheaper than compiling again.
+                self._guess *= 16 if code.arena_bytes < _SMALL_ARENA else 4
                 self._compile()
         raise Unsupported(self.obstacle)

@@ -10,10 +10,10 @@ import attrs
 
 from irc.ir.nodes import Graph
 from irc.runtime.native.codegen.assembly import Module
-from irc.runtime.native.codegen.control import ProgramWriter
+from irc.runtime.native.codegen.control import write_program
 from irc.runtime.native.codegen.entry import Entry
 from irc.runtime.native.codegen.memory import Plan
-from irc.runtime.native.scheduling import fusion, motion, redundancy, tiling, transposes
+from irc.runtime.native.scheduling import fusion, motion, redundancy, routines, tiling, transposes
 from irc.runtime.native.statements import Call, Repeat, walk
 from irc.runtime.native.tracing import storage
 from irc.runtime.native.tracing.interpreter import trace
@@ -31,7 +31,7 @@ class Code:
     results: list[Any]  # Slots, whose leaves are the arrays that the function gives.
     called: frozenset[str]  # The ops that run in NumPy.
     draws: bool  # Whether it uses random numbers.
-    interruptions: list[BaseException]  # What a call into NumPy could not raise.
+    arena_bytes: int
 
 
 def compile_graph(graph: Graph, inputs: Sequence[Any], guess: int) -> Code:
@@ -56,22 +56,21 @@ def compile_graph(graph: Graph, inputs: Sequence[Any], guess: int) -> Code:
         motion.hoist_invariants,
         transposes.transpose_in_blocks,
         fusion.fuse,
+        routines.cut_into_routines,
     ):
         program = step(program)
 
     given, made = storage.leaves(inputs), storage.leaves(results)
     plan = Plan(program, [view.buffer for view in (*given, *made)])
     module = Module()
-    writer = ProgramWriter(module, plan)
-    body = writer.run(program)
+    module.kept += plan.constants
+    body = write_program(module, plan, program)
     statements = list(walk(program))
     work = sum(view.size for statement in statements for view in statement.targets())
     brief = work < _BRIEF_WORK and not any(isinstance(each, Repeat) for each in statements)
-    function = Entry(module, [writer.callbacks, plan.constants]).build(
-        body, given, made, plan.size, brief
-    )
+    function = Entry(module).build(body, given, made, plan.size, brief)
     draws = any(isinstance(each, Call) and each.random for each in statements)
-    return Code(function, results, frozenset(called), draws, writer.interruptions)
+    return Code(function, results, frozenset(called), draws, plan.size)
 
 
 def _outputs(out: Recorder, values: list[Any]) -> list[Any]:

@@ -29,6 +29,7 @@ class Status(IntEnum):
     DONE = 0
     FAILED = 1  # The NumPy back end runs the call again, and says what is wrong.
     FULL = 2  # A list outgrew the room that was guessed for it.
+    RAISED = 3  # Python has an exception to raise, such as that of Ctrl-C.
 
 
 @attrs.define(eq=False)
@@ -225,11 +226,22 @@ class Nest(Statement):
         return (self.body,)
 
 
+@attrs.define(eq=False)
+class Routine(Statement):
+    """A part of a long block, in a function of its own."""
+
+    body: Block
+
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
-    for statement in block:
-        yield statement
-        for inner in statement.blocks():
-            yield from walk(inner)
+    pending = list(block)[::-1]
+    while pending:
+        yield (statement := pending.pop())
+        for inner in reversed(statement.blocks()):
+            pending += reversed(inner)
 
 
 def writes_in(block: Iterable[Statement]) -> Counter[Buffer]:

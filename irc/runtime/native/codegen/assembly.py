@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -144,30 +145,37 @@ class Term:
 
 class Module:
     def __init__(self) -> None:
-        self.functions: list[Function] = []
+        self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
+        self.kept: list[Any] = []  # Python objects that must live as long as the code.
         self._by_body: dict[str, Function] = {}
+        self._numbers = count()
 
-    def function(self, result: str, *parameters: str, name: str | None = None) -> Function:
-        self.functions.append(Function(self, name or f"f{len(self.functions)}", result, parameters))
-        return self.functions[-1]
+    def function(
+        self, result: str, *parameters: str, name: str | None = None, compact: bool = False
+    ) -> Function:
+        name = name or f"f{next(self._numbers)}"
+        self.functions[name] = Function(self, name, result, parameters, compact)
+        return self.functions[name]
 
     def merged(self, function: Function) -> Function:
-        """An earlier function with the same code, in place of this latest one."""
+        """An earlier function with the same code, in place of this one."""
         first = self._by_body.setdefault(str(function).partition("(")[2], function)
         if first is not function:
-            self.functions.remove(function)
+            del self.functions[function.name]
         return first
 
     def __str__(self) -> str:
-        defined = {function.name for function in self.functions}
-        declared = [text for name, text in self.declarations.items() if name not in defined]
-        return "\n".join([*declared, *map(str, self.functions)])
+        declared = [text for name, text in self.declarations.items() if name not in self.functions]
+        return "\n".join([*declared, *map(str, self.functions.values())])
 
 
 class Function:
-    def __init__(self, module: Module, name: str, result: str, parameters: Sequence[str]) -> None:
+    def __init__(
+        self, module: Module, name: str, result: str, parameters: Sequence[str], compact: bool
+    ) -> None:
         self.module, self.name, self.result = module, name, result
+        self.compact = compact  # Whether what is being written had better be short than fast.
         self.parameters = [Term(self, f"%p{i}", type_) for i, type_ in enumerate(parameters)]
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -214,6 +222,11 @@ class Function:
 
     def pointer(self, address: int) -> Term:
         return self.constant(address, "ptr")
+
+    def reference(self, value: Any) -> Term:
+        """A borrowed reference to a Python object."""
+        self.module.kept.append(value)
+        return self.pointer(id(value))
 
     def call(
         self,

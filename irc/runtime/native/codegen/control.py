@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-from types import SimpleNamespace
-from typing import Any
-
-import numpy as np
-
 from irc.runtime.native.codegen.assembly import Function, Module, Term
-from irc.runtime.native.codegen.memory import Frame, KernelFrame, Plan
+from irc.runtime.native.codegen.frames import Frame, KernelFrame
+from irc.runtime.native.codegen.memory import Plan
 from irc.runtime.native.codegen.nests import write_assign, write_nest
 from irc.runtime.native.codegen.operations import fail_if
+from irc.runtime.native.codegen.python import call_python, handle_signals
 from irc.runtime.native.codegen.threads import dispatcher
 from irc.runtime.native.codegen.tiles import write_tiles, write_transposition
 from irc.runtime.native.statements import (
@@ -22,32 +18,40 @@ from irc.runtime.native.statements import (
     Fail,
     Nest,
     Repeat,
+    Routine,
     Statement,
     Status,
     Tiles,
     Transposition,
     walk,
 )
-from irc.runtime.native.views import View
 
 _INLINED_WORK = 2048
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
+_WORK_BETWEEN_SIGNALS = 1 << 27  # Tens of milliseconds. Python's lock may take five to get.
+_STATEMENT_WORK = 8
 
 
-class ProgramWriter:
-    """Writes a function from an arena to a `Status`."""
+def write_program(module: Module, plan: Plan, program: Block) -> Function:
+    """A function from an arena to a `Status`."""
+    writer = _Writer(module, plan)
+    writer.work().store(writer.function.integer(0))
+    return writer.run(program)
 
-    def __init__(self, module: Module, plan: Plan) -> None:
+
+class _Writer:
+    def __init__(self, module: Module, plan: Plan, compact: bool = False) -> None:
         self.module, self.plan = module, plan
-        self.function: Function = module.function("i64", "ptr")
+        self.function = module.function("i64", "ptr", compact=compact)
         self.frame = Frame(plan, self.function)
-        self.callbacks: list[Any] = []  # They must live as long as the code.
-        self.interruptions: list[BaseException] = []
 
-    def run(self, program: Block) -> Function:
-        self._block(program)
+    def run(self, block: Block) -> Function:
+        self._block(block)
         self.function.finish(self.function.integer(Status.DONE))
         return self.function
+
+    def work(self) -> Term:
+        """Points to how much the loops have done since signals were last handled."""
+        return self.function.parameters[0].advanced("i8", self.plan.work_offset)
 
     def _block(self, block: Block) -> None:
         for statement in block:
@@ -68,28 +72,47 @@ class ProgramWriter:
                 with function.when(condition.test(predicate, 0)):
                     self._block(arm)
         elif isinstance(statement, Repeat):
-            trips = (
-                statement.trips if isinstance(statement.trips, int) else frame.read(statement.trips)
-            )
-            flag = frame.address(statement.condition) if statement.condition else None
-            with function.loop(0, trips, flag=flag) as counter:
-                frame.address(statement.counter).store(counter)
-                self._block(statement.body)
+            self._loop(statement)
+        elif isinstance(statement, Routine):
+            routine = _Writer(self.module, self.plan, compact=True).run(statement.body)
+            status = function.call(routine.name, function.parameters, "i64")
+            fail_if(status.test("ne", Status.DONE), status)
         elif isinstance(statement, Call):
-            self._call(statement)
+            views = (*statement.given, *statement.results)
+            call_python(statement, self._table([frame.address(view) for view in views]))
+
+    def _loop(self, loop: Repeat) -> None:
+        frame, function = self.frame, self.function
+        trips = loop.trips if isinstance(loop.trips, int) else frame.read(loop.trips)
+        flag = frame.address(loop.condition) if loop.condition else None
+        compact, function.compact = function.compact, False
+        with function.loop(0, trips, flag=flag) as counter:
+            frame.address(loop.counter).store(counter)
+            self._block(loop.body)
+            work = self.work().load("i64") + (_STATEMENT_WORK + _work_outside_loops(loop.body))
+            self.work().store(work)
+            with function.when(work.test("ugt", _WORK_BETWEEN_SIGNALS), likely=False):
+                self.work().store(function.integer(0))
+                handle_signals(function)
+        function.compact = compact
 
     def _kernel(self, statement: Nest | Tiles | Transposition) -> None:
-        """Large ones get functions of their own, as LLVM is slow on one long function."""
+        """Large ones get functions of their own, and so do all in compact code, where many are
+        likely to be equal."""
         function, parts = self.function, list(walk([statement]))
         work = sum(view.size for part in parts for view in part.targets())
-        if (work < _INLINED_WORK and not statement.parallel) or any(p.has_effect for p in parts):
+        small = work < _INLINED_WORK and not statement.parallel
+        if (small and not function.compact) or any(part.has_effect for part in parts):
+            compact, function.compact = function.compact, function.compact and small
             _write_kernel(self.frame, statement)
+            function.compact = compact
             return
-        frame = KernelFrame(self.plan, self.module.function("void", "ptr", "i64"))
+        compact = function.compact and work < _INLINED_WORK // 8 * len(parts)
+        frame = KernelFrame(self.plan, self.module.function("void", "ptr", "i64", compact=compact))
         _write_kernel(frame, statement)
         frame.function.finish()
         kernel = Term(function, f"@{self.module.merged(frame.function).name}", "ptr")
-        table = self._table([self.frame.base(buffer) for buffer in frame.table])
+        table = self._table([self.frame.address(view) for view in frame.table])
         if statement.parallel:
             function.call(function.pointer(dispatcher()), [kernel, table], "void")
         else:
@@ -101,24 +124,6 @@ class ProgramWriter:
             table.advanced("ptr", index).store(pointer)
         return table
 
-    def _call(self, call: Call) -> None:
-        views, interruptions = [*call.given, *call.results], self.interruptions
-
-        def callback(addresses: Any) -> Status:
-            try:
-                with np.errstate(all="ignore"):
-                    call.function(*(_array_at(addresses[i], view) for i, view in enumerate(views)))
-            except BaseException as error:  # Nothing can unwind through native code.
-                if not isinstance(error, Exception):
-                    interruptions.append(error)
-                return Status.FAILED
-            return Status.DONE
-
-        self.callbacks.append(_Callback(callback))
-        table = self._table([self.frame.address(view) for view in views])
-        callee = self.function.pointer(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value or 0)
-        fail_if(self.function.call(callee, [table], "i64").test("ne", Status.DONE))
-
 
 def _write_kernel(frame: Frame, statement: Nest | Tiles | Transposition) -> None:
     if isinstance(statement, Nest):
@@ -129,9 +134,12 @@ def _write_kernel(frame: Frame, statement: Nest | Tiles | Transposition) -> None
         write_transposition(frame, statement)
 
 
-def _array_at(address: int, view: View) -> Any:
-    strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
-    if not view.size:
-        return np.empty(view.shape, view.dtype)
-    layout = {"shape": view.shape, "strides": strides, "typestr": view.dtype.str, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, False)}))
+def _work_outside_loops(block: Block) -> int:
+    """Roughly, in elements of a pointwise op. Inner loops count their own."""
+    total = 0
+    for statement in block:
+        elements = sum(view.size for view in statement.targets())
+        total += _STATEMENT_WORK + (elements // 16 if isinstance(statement, Tiles) else elements)
+        if not isinstance(statement, Repeat):
+            total += sum(map(_work_outside_loops, statement.blocks()))
+    return min(total, _WORK_BETWEEN_SIGNALS)

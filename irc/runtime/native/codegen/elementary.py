@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,11 +50,18 @@ _FORMATS = {
 
 
 def apply(name: str, *operands: Term) -> Term:
-    inline = _INLINE.get(name) if HAS_FMA else None
-    return inline(*operands) if inline else from_library(name, *operands)
+    x, write = operands[0], _INLINE.get(name) if HAS_FMA else None
+    write = write or partial(_from_library, name)
+    if not x.function.compact:
+        return write(*operands)
+    module, symbol = x.function.module, f"{name}.{x.mangled}"
+    if symbol not in module.functions:
+        shared = module.function(x.type, *[x.type] * len(operands), name=symbol)
+        shared.finish(write(*(Term(shared, p.name, x.element, x.lanes) for p in shared.parameters)))
+    return x.function.call(symbol, operands, x.element, x.lanes)
 
 
-def from_library(name: str, *operands: Term) -> Term:
+def _from_library(name: str, *operands: Term) -> Term:
     first = operands[0]
     function, symbol = first.function, name + "f" * (first.element == "float")
     result = function.variable(first)
@@ -169,7 +176,7 @@ def _wave(name: str, x: Term) -> Term:
     result = x.function.variable(near if name == "cos" else x.test("oeq", 0).choose(x, near))
     far = x.intrinsic("fabs").test("ogt", _LARGEST_REDUCED_ANGLE)
     with x.function.when(far.across("or"), likely=False):
-        result.set(far.choose(from_library(name, x), result.get()))
+        result.set(far.choose(_from_library(name, x), result.get()))
     return result.get()
 
 
@@ -189,7 +196,7 @@ def _erf_series() -> tuple[list[float], list[float]]:
 
 def _erf(x: Term) -> Term:
     if x.element != "float":
-        return from_library("erf", x)
+        return _from_library("erf", x)
     inner, outer = _erf_series()
     size = _at_most(x.intrinsic("fabs"), 4)
     power, rest, series = _exp_parts(_series(size - 1, outer))

@@ -1,28 +1,35 @@
 """Wraps generated code as a built-in function of Python, so that a call costs no interpreted step.
 
 The function takes arrays. It gives None unless each has exactly the expected dtype and sizes, and
-lies in row-major order. Otherwise it gives a tuple of new arrays, or the `Status` of a failure.
+lies in row-major order. Otherwise it gives a tuple of new arrays, or the `Status` of a failure,
+or raises what Python has raised meanwhile.
 """
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from irc.runtime.native import machine
 from irc.runtime.native.codegen.assembly import Function, Module, Term
-from irc.runtime.native.views import View
+from irc.runtime.native.statements import Status
+from irc.runtime.native.views import INT, View
 
 _HEADER = object.__basicsize__
 # The public fields of NumPy's `PyArrayObject`, which its ABI fixes.
 _TYPE, _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = (_HEADER + 8 * word for word in (-1, 0, 1, 2, 5, 6))
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _METH_FASTCALL = 0x80
-# One arena waits here between calls. The interpreter's lock guards it.
-_SPARE_ARENA = ctypes.c_void_p()
+# One arena waits here between calls, beside a count of the latest calls that have each needed under
+# a quarter of it. The interpreter's lock guards both.
+_SPARE_ARENA = np.array([None])
+_SMALL_CALLS = np.zeros(1, np.int64)
+_MOST_SMALL_CALLS = 256
 
 
 class _MethodDef(ctypes.Structure):
@@ -40,9 +47,8 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 
 class Entry:
-    def __init__(self, module: Module, kept: list[Any]) -> None:
-        """The function keeps alive what is in `kept`."""
-        self.module, self.kept = module, kept
+    def __init__(self, module: Module) -> None:
+        self.module = module
         self.function = module.function("ptr", "ptr", "ptr", "i64", name="entry")
 
     def build(
@@ -57,18 +63,20 @@ class Entry:
         function = self.function
         _, arguments, count = function.parameters
         self._decline_if(count.test("ne", len(inputs)))
-        arrays = [arguments.advanced("ptr", index).load("ptr") for index in range(len(inputs))]
-        for array, view in zip(arrays, inputs):
-            self._check(array, view)
+        self._check(arguments, inputs)
         results = self._made(self._python("PyTuple_New", function.integer(len(outputs))))
-        for index, view in enumerate(outputs):
-            arrays.append(self._made(self._empty(view.shape, view.dtype), results))
-            function.call("PyTuple_SetItem", [results, function.integer(index), arrays[-1]], "i32")
+        with self._each([[(view.shape, view.dtype)] for view in outputs]) as (index, row):
+            array = self._made(self._empty(row.load("ptr")), results)
+            function.call("PyTuple_SetItem", [results, index, array], "i32")
         holder = self._take_arena(arena_bytes + machine.CACHE_LINE, results)
         address = _field(holder, _DATA, "i64") + (machine.CACHE_LINE - 1) & -machine.CACHE_LINE
         arena = address.convert("inttoptr", "ptr")
-        for index, array in enumerate(arrays):
+        with function.loop(0, len(inputs)) as index:
+            array = arguments.advanced("ptr", index).load("ptr")
             arena.advanced("ptr", index).store(_field(array, _DATA, "ptr"))
+        with function.loop(0, len(outputs)) as index:
+            array = self._python("PyTuple_GetItem", results, index)
+            arena.advanced("ptr", index + len(inputs)).store(_field(array, _DATA, "ptr"))
 
         state = None if brief else self._python("PyEval_SaveThread")
         status = function.call(body.name, [arena], "i64")
@@ -77,6 +85,8 @@ class Entry:
         self._release(self._swap_spare(holder))
         with function.when(status.test("ne", 0), likely=False):
             self._release(results)
+            with function.when(status.test("eq", Status.RAISED)):
+                function.leave(function.pointer(0))
             function.leave(self._python("PyLong_FromLongLong", status))
         function.finish(results)
 
@@ -84,12 +94,9 @@ class Entry:
         definition = _MethodDef(
             b"graph", engine.get_function_address("entry"), _METH_FASTCALL, None
         )
-        self.kept += [engine, definition]
-        return _new_builtin(ctypes.addressof(definition), self.kept, None)  # type: ignore[no-any-return]
-
-    def _object(self, value: Any) -> Term:
-        self.kept.append(value)
-        return self.function.pointer(id(value))
+        weakref.finalize(definition, _SPARE_ARENA.fill, None)  # No other code may need so much.
+        kept = [*self.module.kept, engine, definition]
+        return _new_builtin(ctypes.addressof(definition), kept, None)  # type: ignore[no-any-return]
 
     def _python(self, name: str, *operands: Term) -> Term:
         return self.function.call(name, operands, "ptr")
@@ -107,39 +114,60 @@ class Entry:
 
     def _decline_if(self, condition: Term) -> None:
         with self.function.when(condition, likely=False):
-            self.function.call("Py_IncRef", [self._object(None)], "void")
-            self.function.leave(self._object(None))
+            self.function.call("Py_IncRef", [self.function.reference(None)], "void")
+            self.function.leave(self.function.reference(None))
 
-    def _check(self, array: Term, view: View) -> None:
-        self._decline_if(_field(array, _TYPE, "ptr").test("ne", self._object(np.ndarray)))
-        flags = _field(array, _FLAGS, "i32") & _CONTIGUOUS_AND_ALIGNED
-        self._decline_if(
-            _field(array, _DTYPE, "ptr").test("ne", self._object(view.dtype))
-            | _field(array, _RANK, "i32").test("ne", len(view.shape))
-            | flags.test("ne", _CONTIGUOUS_AND_ALIGNED)
-        )
-        for axis, size in enumerate(view.shape):
-            self._decline_if(_field(_field(array, _SIZES, "ptr"), 8 * axis, "i64").test("ne", size))
+    @contextmanager
+    def _each(self, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[Term, Term]]:
+        """A loop over rows of objects, so that the code does not grow with their number."""
+        table = np.array([[id(item) for item in row] for row in rows], np.uintp)
+        self.module.kept += [rows, table]
+        start = self.function.pointer(table.ctypes.data)
+        with self.function.loop(0, len(rows)) as index:
+            yield index, start.advanced("i8", index * table.strides[0])
 
-    def _empty(self, shape: tuple[int, ...], dtype: Any) -> Term:
-        operands = self._object(np.empty), self._object((shape, dtype))
-        return self._python("PyObject_CallObject", *operands)
+    def _check(self, arguments: Term, inputs: Sequence[View]) -> None:
+        function = self.function
+        rows = [(view.dtype, np.array([len(view.shape), *view.shape], INT)) for view in inputs]
+        with self._each(rows) as (index, row):
+            array = arguments.advanced("ptr", index).load("ptr")
+            self._decline_if(_field(array, _TYPE, "ptr").test("ne", function.reference(np.ndarray)))
+            expected = _field(_field(row, 8, "ptr"), _DATA, "ptr")
+            rank = expected.load("i64")
+            flags = _field(array, _FLAGS, "i32") & _CONTIGUOUS_AND_ALIGNED
+            self._decline_if(
+                _field(array, _DTYPE, "ptr").test("ne", row.load("ptr"))
+                | _field(array, _RANK, "i32").convert("sext", "i64").test("ne", rank)
+                | flags.test("ne", _CONTIGUOUS_AND_ALIGNED)
+            )
+            with function.loop(0, rank) as axis:
+                size = _field(array, _SIZES, "ptr").advanced("i64", axis).load("i64")
+                self._decline_if(size.test("ne", expected.advanced("i64", axis + 1).load("i64")))
+
+    def _empty(self, layout: Term) -> Term:
+        return self._python("PyObject_CallObject", self.function.reference(np.empty), layout)
 
     def _swap_spare(self, holder: Term) -> Term:
-        place = self.function.pointer(ctypes.addressof(_SPARE_ARENA))
+        place = self.function.pointer(_SPARE_ARENA.ctypes.data)
         spare = place.load("ptr")
         place.store(holder)
         return spare
 
     def _take_arena(self, size: int, results: Term) -> Term:
         function = self.function
-        spare = self._swap_spare(function.pointer(0))
+        nothing = function.reference(None)
+        function.call("Py_IncRef", [nothing], "void")
+        spare = self._swap_spare(nothing)
         holder, room = function.variable(spare), function.variable(function.integer(0))
-        with function.when(spare.test("ne", 0), likely=True):
+        with function.when(spare.test("ne", nothing), likely=True):
             room.set(_field(spare, _SIZES, "ptr").load("i64"))
-        with function.when(room.get().test("slt", size), likely=False):
+        counter = function.pointer(_SMALL_CALLS.ctypes.data)
+        small_calls = room.get().test("sgt", 4 * size).choose(counter.load("i64") + 1, 0)
+        counter.store(small_calls)
+        unfit = room.get().test("slt", size) | small_calls.test("sgt", _MOST_SMALL_CALLS)
+        with function.when(unfit, likely=False):
             self._release(spare)
-            holder.set(self._made(self._empty((size,), np.uint8), results))
+            holder.set(self._made(self._empty(function.reference((size, np.uint8))), results))
         return holder.get()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irc.runtime.native.codegen.assembly import Term, Variable, element_type
-from irc.runtime.native.codegen.memory import Frame
+from irc.runtime.native.codegen.frames import Frame
 from irc.runtime.native.codegen.operations import across_lanes, cast, compute
 from irc.runtime.native.machine import LANES, THREADS
 from irc.runtime.native.statements import COMPARISONS, Assign, Nest, Operand, identity

@@ -82,7 +82,7 @@ def across_lanes(combine: str, dtype: Dtype, x: Term) -> Term:
     return x.across("su"[dtype.kind != "i"] + combine[:3])
 
 
-def fail_if(condition: Term, status: Status = Status.FAILED) -> None:
+def fail_if(condition: Term, status: Status | Term = Status.FAILED) -> None:
     function = condition.function
     with function.when(condition.across("or"), likely=False):
         function.leave(function.integer(status))

@@ -6,7 +6,7 @@ import math
 from contextlib import ExitStack
 
 from irc.runtime.native.codegen.assembly import Term, element_type
-from irc.runtime.native.codegen.memory import Frame, moved
+from irc.runtime.native.codegen.frames import Frame, moved
 from irc.runtime.native.machine import VECTOR_BYTES
 from irc.runtime.native.statements import Tiles, Transposition
 

@@ -36,6 +36,7 @@ _SMALL = 1 << 14  # Smaller work is done as early as possible, out of the way of
 _SHORTEST_REST = 8  # A loop is not split into runs that are too short for vectors.
 _MOST_MEMBERS = 120
 _REACH = 12  # How many groups an assignment tries to join.
+_WINDOW = 128  # How many of the latest groups stay open. It keeps the time linear.
 _PARALLEL_WORK = 400_000  # Below it, moving the data between cores costs more than it saves.
 _FUNCTION_COST = 12
 
@@ -107,6 +108,7 @@ class _Group:
     accesses: dict[Buffer, dict[tuple[View, bool], None]] = attrs.Factory(lambda: defaultdict(dict))
     volumes: set[int] = attrs.Factory(set)
     checks: bool = False  # Then it cannot be shared among threads.
+    closed: bool = False
 
 
 class _Level:
@@ -120,10 +122,14 @@ class _Level:
         self.readers: dict[Buffer, set[_Group]] = defaultdict(set)
 
     def arrange(self, statements: Block) -> Block:
+        closed = []
         for statement in statements:
             for part in self._with_start(statement):
                 self._place(part)
-        return [self._nested(group) for group in self.groups]
+            while len(self.groups) > _WINDOW:
+                closed.append(self.groups.pop(0))
+                closed[-1].closed = True
+        return [self._nested(group) for group in closed + self.groups]
 
     def _with_start(self, statement: Statement) -> Block:
         """A sum is cleared just outside the first loop that it is gathered over."""
@@ -145,7 +151,7 @@ class _Level:
         earlier.update(*(self.readers[view.buffer] for view in statement.targets()))
         if isinstance(statement, Assign):
             earlier.update(map(self.writer.get, statement.waits_for))
-        after = max((self.groups.index(group) for group in earlier if group), default=-1)
+        after = max([self.groups.index(g) for g in earlier if g and not g.closed], default=-1)
         shape = statement.target.shape[self.depth :] if isinstance(statement, Assign) else ()
         # The caller's arrays are written last, once nothing can fail.
         final = any(view.buffer.role is Role.INPUT for view in statement.targets())
@@ -200,6 +206,8 @@ class _Level:
         related = False
         for view, written in accesses:
             for other, also_written in group.accesses.get(view.buffer, ()):
+                if related and not written and not also_written:
+                    continue
                 if min(len(view.shape), len(other.shape)) <= self.depth:  # A run-time index.
                     if written or also_written:
                         return None

@@ -25,13 +25,16 @@ def hoist_invariants(program: Block) -> Block:
     """Compute before a loop what is the same on every trip, such as a matrix's packed copy."""
     everywhere = writes_in(program)
 
-    def visit(block: Block) -> None:
+    def visit(block: Block) -> set[Buffer]:
+        """Gives what the block writes."""
         result: Block = []
+        written: set[Buffer] = set()
         for statement in block:
-            for inner in statement.blocks():
-                visit(inner)
+            changing = {view.buffer for view in statement.targets()}
+            changing.update(*map(visit, statement.blocks()))
+            written |= changing
             if isinstance(statement, Repeat):
-                changing, kept = set(writes_in([statement])), []
+                kept = []
                 for child in statement.body:
                     target = _movable_target(child)
                     if (
@@ -46,6 +49,7 @@ def hoist_invariants(program: Block) -> Block:
                 statement.body = kept
             result.append(statement)
         block[:] = result
+        return written
 
     visit(program)
     return program
