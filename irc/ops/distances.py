@@ -79,8 +79,8 @@ def cdist_as_norms(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -
 def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
     differences, distances = _differences(x1, x2), cdist.unsqueeze(-1)
     if p == 2:
-        slopes = _divided(differences, distances)
-    elif p == 0:
+        return (_divided(grad.unsqueeze(-1), distances) * differences).sum([-2])
+    if p == 0:
         slopes = aten.zeros_like(differences)
     elif p == 1:
         slopes = differences.sign()

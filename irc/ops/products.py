@@ -15,6 +15,7 @@ from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, known, macro, original
 
 SCALES = "*, Scalar beta=1, Scalar alpha=1"
+_known_matrix = known(lambda type_: type_.rank == 2)
 
 
 def agreed_dtype(*operands: Value) -> DType | None:
@@ -66,6 +67,8 @@ def matmul(self: Tensor, other: Tensor) -> Rule:
         if self.dim() == 1:
             row = grad.unsqueeze(-2)
             return summed_to(row @ other.mT, self), self.unsqueeze(-1) * row
+        if _known_matrix(self):  # One product, in place of a matrix for each of the batch.
+            return as_rows(grad.mT).t().mm(as_rows(other.mT)), self.t() @ grad
         return summed_to(grad @ other.mT, self), summed_to(self.mT @ grad, other)
 
     return original(), backward
@@ -176,9 +179,6 @@ def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Sc
 def _linear_type(input: Value, weight: Value, bias: Value) -> Type:
     transposed = weight.type.shape and weight.type.shape[::-1]
     return tensor(agreed_dtype(input, weight), _product_shape(input.type.shape, transposed))
-
-
-_known_matrix = known(lambda type_: type_.rank == 2)
 
 
 @rule(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -109,12 +110,21 @@ def bincount(self: Tensor, weights: Tensor, minlength: int) -> Tensor:
     ),
     typing=lambda elements, *_: tensor(DType.Bool, elements.type.shape),
     differentiable=False,
-    samples="I(2, 3), L([[0], [2]]); I(3), 1, invert=True; 1, I(3)",
+    samples="I(2, 3), L([[0], [2]]); I(3), 1, invert=True; 1, I(3); I(2), I(0); "
+    "V([nan, inf, 1.0, 2.0]), V([nan, 1.0, nan]); V([0.5, 1.0]), L([1, 0])",
 )
 def isin(elements: Any, test_elements: Any, _: bool, invert: bool) -> Tensor:
-    left = elements.unsqueeze(-1) if is_tensor(elements) else elements
-    right = test_elements.flatten() if is_tensor(test_elements) else test_elements
-    found = (left == right).any(-1)
+    if not is_tensor(test_elements):
+        found = elements == test_elements
+    elif not is_tensor(elements):
+        found = (test_elements == elements).any()
+    elif test_elements.numel() == 0:
+        found = aten.zeros_like(elements, dtype=DType.Bool)
+    else:
+        ordered = test_elements.flatten().sort()[0]
+        searchable = ordered.nan_to_num(math.inf, math.inf, -math.inf)
+        places = aten.searchsorted(searchable, elements.contiguous())
+        found = ordered.take(places.clamp_max(ordered.size(0) - 1)) == elements
     return ~found if invert else found
 
 

@@ -219,7 +219,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Rule:
     " -> Tensor",
     typing=sized_by(1),
     linear=True,
-    samples="T(2, 2, 3), [2, 6], 1, 3, 2",
+    samples="T(2, 2, 3), [2, 6], 1, 3, 2; T(2, 3, 4), [5, 3], -2, 4, 1; T(4, 2), [5], 0, 2, 1",
 )
 def unfold_backward(grad_in: Tensor, input_sizes: list[int], *window: int) -> Rule:
     def backward(grad: Tensor) -> Tensor:
@@ -233,7 +233,14 @@ def added_windows(grad: Tensor, input_sizes: list[int], dim: int, size: int, ste
     if len(input_sizes) == 0:
         return grad.sum()
     total, span = grad.new_zeros(input_sizes), input_sizes[dim] - size + 1
+    at = dim % len(input_sizes)
+    if grad.size(at) < size:  # Fewer windows than places in each, as for frames of sound.
+        for index in range(grad.size(at)):
+            window = grad.select(at, index).movedim(-1, at)
+            bounds = (at, index * step, index * step + size, 1)
+            total = internal.put(total, window, True, "aten::slice/4", *bounds)
+        return total
     for start in range(size):
-        bounds = (dim, start, start + span, step)
+        bounds = (at, start, start + span, step)
         total = internal.put(total, grad.select(-1, start), True, "aten::slice/4", *bounds)
     return total

@@ -67,16 +67,6 @@ def in_stable_order(self: Tensor, stable: bool | None, dim: int, descending: boo
     return in_order(self, dim, descending)
 
 
-def _ranked(self: Tensor, dim: int, start: int, count: int, descending: bool) -> Tensor:
-    """The indices of `count` elements that are neighbours in sorted order."""
-    order = self.argsort(dim, descending)
-    if self.dim() == 0:
-        return order
-    if start < 0 or count < 0 or start + count > self.size(dim):
-        raise IndexError("k is out of range for this dimension")
-    return order.narrow(dim, start, count)
-
-
 def _top_types(self: Value, *_: Value) -> tuple[Type, Type]:
     shape = of_rank(self.type.rank)
     return tensor(self.type.dtype, shape), tensor(DType.Long, shape)
@@ -93,11 +83,6 @@ def topk(self: Tensor, k: int, dim: int, *_: bool) -> Rule:
     return pick_rule(self, dim)
 
 
-@topk.decomposition
-def first_in_order(self: Tensor, k: int, dim: int, largest: bool, _: bool) -> Any:
-    return picked(self, dim, _ranked(self, dim, 0, k, largest), True)
-
-
 @rule(
     f"aten::kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> {PICKS}",
     typing=lambda self, k, dim, keepdim: pick_types(self, dim, keepdim),
@@ -110,7 +95,10 @@ def kthvalue(self: Tensor, k: int, dim: int, keepdim: bool) -> Rule:
 
 @kthvalue.decomposition
 def kth_in_order(self: Tensor, k: int, dim: int, keepdim: bool) -> Any:
-    return picked(self, dim, _ranked(self, dim, k - 1, 1, False), keepdim)
+    if not 1 <= k <= count_over(self, [dim]):
+        raise IndexError("k is out of range for this dimension")
+    order = self.argsort(dim)
+    return picked(self, dim, order if self.dim() == 0 else order.narrow(dim, k - 1, 1), keepdim)
 
 
 @decomposition(unary("msort"), typing=same, layout=Layout.FOLLOWS, samples="T(3, 2)")

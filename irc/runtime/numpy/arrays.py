@@ -16,6 +16,9 @@ from irc.ir.dtypes import OF_NUMBER, DType, result_dtype
 Array: TypeAlias = Any  # NumPy's stubs cannot follow dtypes that are chosen at run time.
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
+# From so many elements on, a faster method repays the extra calls that it takes.
+LARGE = 4096
+
 KERNELS: dict[str, Callable[..., Any]] = {}
 # What gives the same result as a kernel, where the operands are floats of the result's dtype.
 DIRECT: dict[str, Callable[..., Any]] = {}

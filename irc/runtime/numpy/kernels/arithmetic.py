@@ -10,6 +10,7 @@ import numpy as np
 from irc.runtime.numpy.arrays import (
     DIRECT,
     KERNELS,
+    LARGE,
     Array,
     common_dtype,
     elementwise,
@@ -81,7 +82,7 @@ def sub(self: Array, other: Any, alpha: Any) -> Array:
 
 @kernel("aten::add_")
 def add_(self: Array, other: Array, alpha: Any) -> Array:
-    return np.add(self, other, out=self, casting="unsafe")
+    return np.add(self, _times(other, alpha), out=self, casting="unsafe")
 
 
 @kernel("aten::sign")
@@ -109,4 +110,11 @@ KERNELS["aten::frexp"] = np.frexp
 
 @kernel("aten::where")
 def where(condition: Array, self: Any, other: Any) -> Array:
-    return np.where(condition, *promoted(self, other))
+    self, other = promoted(self, other)
+    if condition.size < max(LARGE, self.size, other.size) or condition.dtype != bool:
+        return np.where(condition, self, other)
+    # `np.where` branches, and mispredicts on a mask such as ReLU's. Masking the bits does not.
+    first, second = self.view(f"i{self.itemsize}"), other.view(f"i{self.itemsize}")
+    chosen = (first ^ second) * condition
+    chosen ^= second
+    return chosen.view(self.dtype)

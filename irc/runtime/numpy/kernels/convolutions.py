@@ -9,6 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from irc.runtime.numpy.arrays import Array, kernel
+from irc.runtime.numpy.kernels.products import matmul
+
+_WORKSPACE = 1 << 21  # How many elements of windows to lay out at once, if the batch can be cut.
 
 
 @kernel("aten::convolution")
@@ -24,10 +27,21 @@ def convolution(input: Array, weight: Array, bias: Array | None, *options: Any) 
     if dtype == np.float16:
         input, weight = input.astype(np.float32), weight.astype(np.float32)
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], dilation)]
-    if transposed:
-        result = _spread(input, weight, groups, spans, stride, padding, dilation, extra)
-    else:
-        result = _correlate(_windows(input, spans, stride, padding, dilation), weight, groups)
+    weight = np.ascontiguousarray(weight)
+
+    def convolve(images: Array) -> Array:
+        if transposed:
+            return _spread(images, weight, groups, spans, stride, padding, dilation, extra)
+        return _correlate(_windows(images, spans, stride, padding, dilation), weight, groups)
+
+    places = input.shape[2:]
+    if not transposed:
+        reach = zip(places, padding, spans, stride)
+        places = [(size + 2 * pad - span) // step + 1 for size, pad, span, step in reach]
+    for_one_image = math.prod(weight.shape[1:]) * groups * math.prod(places)
+    share = max(_WORKSPACE // max(for_one_image, 1), 1)
+    parts = [convolve(input[at : at + share]) for at in range(0, max(len(input), 1), share)]
+    result = np.concatenate(parts) if parts[1:] else parts[0]
     if bias is not None:
         result += bias.reshape(-1, *[1] * count)
     return np.ascontiguousarray(result, dtype)
@@ -82,7 +96,7 @@ def _spread(input: Array, weight: Array, groups: int, *geometry: list[int]) -> A
     (batch, _, *places), taps = input.shape, weight.shape[2:]
     depth, channels = len(weight) // groups, weight.shape[1] * groups
     filters = weight.reshape(groups, depth, math.prod(weight.shape[1:])).swapaxes(1, 2)
-    columns = filters @ input.reshape(batch, groups, depth, math.prod(places))
+    columns = matmul(filters, input.reshape(batch, groups, depth, math.prod(places)))
     columns = columns.reshape(batch, channels, *taps, *places)
     reach = [(size - 1) * step + 1 for size, step in zip(places, stride)]
     sizes = [length + span - 1 + more for length, span, more in zip(reach, spans, extra)]

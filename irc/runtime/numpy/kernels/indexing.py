@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from irc.runtime.numpy.arrays import Array, common_dtype, kernel
+from irc.runtime.numpy.arrays import LARGE, Array, common_dtype, kernel
 from irc.runtime.numpy.kernels.structure import along
 
-_FEW = 256  # Below so many elements, finding their flat positions costs more than it saves.
+_FEW = 1024  # Below so many updates, finding their flat positions costs more than it saves.
 
 
 def _key(indices: list[Array]) -> tuple[Any, ...]:
@@ -20,9 +20,60 @@ def _key(indices: list[Array]) -> tuple[Any, ...]:
     )
 
 
+def _are_positions(key: tuple[Any, ...]) -> bool:
+    return all(isinstance(each, slice) or each.dtype.kind == "i" for each in key)
+
+
+def _counted_from_zero(index: Array, size: int) -> Array:
+    """Checked, and without the repetitions that `expand` has made."""
+    index = index[tuple(slice(None) if step else slice(1) for step in index.strides) + (...,)]
+    lowest, highest = index.min(initial=0), index.max(initial=-1)
+    if lowest < -size or highest >= size:
+        culprit = lowest if lowest < -size else highest
+        raise IndexError(f"index {culprit} is out of bounds for size {size}")
+    index = index.astype(np.int64, copy=False)
+    return index % size if lowest < 0 else index
+
+
+def _flat_positions(shape: tuple[int, ...], key: tuple[Any, ...]) -> Array:
+    """Where the elements that `key` selects lie in row-major order. NumPy reads and updates through
+    one flat index several times as fast as through any other key."""
+    given = {axis: each for axis, each in enumerate(key) if not isinstance(each, slice)}
+    shared = np.broadcast_shapes(*(each.shape for each in given.values()))
+    others = [axis for axis in range(len(shape)) if axis not in given]
+    # The indices' axes replace the indexed ones if those are adjacent, and else come first.
+    split = min(given) if max(given) - min(given) < len(given) else 0
+    positions: Array = np.zeros((), np.int64)
+    for axis in others[:split]:
+        positions = np.add.outer(positions, np.arange(shape[axis]) * math.prod(shape[axis + 1 :]))
+    positions = positions.reshape(positions.shape + (1,) * len(shared))
+    for axis, each in given.items():
+        positions = positions + _counted_from_zero(each, shape[axis]) * math.prod(shape[axis + 1 :])
+    positions = np.broadcast_to(positions, positions.shape[:split] + shared)
+    for axis in others[split:]:
+        positions = np.add.outer(positions, np.arange(shape[axis]) * math.prod(shape[axis + 1 :]))
+    return positions
+
+
 @kernel("aten::index")
 def index(self: Array, indices: list[Array]) -> Array:
-    return self[_key(indices)]
+    key = _key(indices)
+    if self.size >= LARGE and self.flags.c_contiguous and _are_positions(key):
+        given = [each for each in indices if each is not None]
+        if len(given) == 1 and given[0] is indices[-1]:
+            return self.take(given[0], len(indices) - 1)
+        if len(given) == self.ndim and max(each.size for each in given) >= LARGE:
+            return self.take(_flat_positions(self.shape, key))
+    return self[key]
+
+
+def _update_at(ufunc: np.ufunc, self: Array, key: tuple[Any, ...], values: Array) -> None:
+    """Like `ufunc.at`."""
+    if values.size < _FEW or not self.flags.c_contiguous or not _are_positions(key):
+        ufunc.at(self, key, values)
+    else:
+        positions = _flat_positions(self.shape, key)
+        ufunc.at(self.ravel(), positions.ravel(), np.broadcast_to(values, positions.shape).ravel())
 
 
 @kernel("aten::index_put_")
@@ -32,24 +83,9 @@ def index_put_(self: Array, indices: list[Array], values: Array, accumulate: boo
         self[key] = values
     elif all(isinstance(each, slice) or each.dtype == bool or each.size == 1 for each in key):
         self[key] += values  # No position repeats.
-    elif values.size < _FEW or not self.flags.c_contiguous or not _are_positions(key):
-        np.add.at(self, key, values)
     else:
-        _add_to_rows(self, key, values)
+        _update_at(np.add, self, key, values)
     return self
-
-
-def _are_positions(key: tuple[Any, ...]) -> bool:
-    return all(not isinstance(each, slice) and each.dtype.kind == "i" for each in key)
-
-
-def _add_to_rows(self: Array, key: tuple[Array, ...], values: Array) -> None:
-    """`np.add.at` is many times faster on one dimension."""
-    sizes, row = self.shape[: len(key)], self.shape[len(key) :]
-    rows = np.ravel_multi_index([np.where(i < 0, i + n, i) for i, n in zip(key, sizes)], sizes)
-    width = math.prod(row)
-    positions = rows[..., np.newaxis] * width + np.arange(width)
-    np.add.at(self.ravel(), positions.ravel(), np.broadcast_to(values, rows.shape + row).ravel())
 
 
 @kernel("aten::index_put")
@@ -74,10 +110,10 @@ def scatter_reduce(
     key, combine = tuple(coordinates), _COMBINING[reduce]
     if not include_self:  # An extreme has no identity, but any one of its candidates serves.
         result[key] = src if combine.identity is None else combine.identity
-    combine.at(result, key, src)
+    _update_at(combine, result, key, src)
     if reduce == "mean":
         counts = np.full(result.shape, int(include_self))
-        np.add.at(counts, key, 1)
+        _update_at(np.add, counts, key, np.ones(index.shape, counts.dtype))
         divide = np.divide if self.dtype.kind == "f" else np.floor_divide
         result = divide(result, np.maximum(counts, 1)).astype(self.dtype)
     return result.reshape(self.shape)

@@ -6,12 +6,15 @@ for one matrix at a time.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from irc.runtime.numpy.arrays import KERNELS, Array, kernel
+
+_SMALL = 16  # For a matrix of up to so many rows, a call of BLAS costs more than its work.
 
 KERNELS.update(dict.fromkeys(("aten::linalg_det", "aten::det"), np.linalg.det))
 
@@ -40,8 +43,27 @@ def _broadcast_batches(*batches: Array) -> list[Array]:
     return [np.broadcast_to(batch, shape + batch.shape[-2:]) for batch in batches]
 
 
+def _substituted(matrices: Array, side: Array, upper: bool, unit: bool) -> Array:
+    """Solves from the left, one row at a time for the whole batch."""
+    size, solution = side.shape[-2], side.copy()
+    for row in reversed(range(size)) if upper else range(size):
+        solved = slice(row + 1, size) if upper else slice(row)
+        known = np.einsum("...i,...ij->...j", matrices[..., row, solved], solution[..., solved, :])
+        solution[..., row, :] -= known
+        if not unit:
+            solution[..., row, :] /= matrices[..., row, row, np.newaxis]
+    return solution
+
+
 @kernel("aten::linalg_solve_triangular")
 def solve_triangular(self: Array, side: Array, upper: bool, left: bool, unit: bool) -> Array:
+    self, side = _broadcast_batches(self, side)
+    size = side.shape[-2 if left else -1]
+    if self.shape[-2:] == (size, size) and size <= min(_SMALL, math.prod(side.shape[:-2]) // 8):
+        if left:
+            return _substituted(self, side, upper, unit)
+        return _substituted(self.mT, side.mT, not upper, unit).mT
+
     from scipy.linalg import get_blas_funcs
 
     trsm = get_blas_funcs("trsm", dtype=self.dtype)  # Unlike LAPACK's, it divides by zero.
@@ -49,7 +71,6 @@ def solve_triangular(self: Array, side: Array, upper: bool, left: bool, unit: bo
     def substitute(matrix: Array, columns: Array) -> tuple[Array]:
         return (trsm(1.0, matrix, columns, side=not left, lower=not upper, diag=unit),)
 
-    self, side = _broadcast_batches(self, side)
     return _fill((np.empty(side.shape, side.dtype),), substitute, self, side)[0]
 
 
@@ -68,7 +89,7 @@ def lu_factor(matrices: Array, pivot: bool, check_errors: bool) -> tuple[Array, 
 
 def _permutations(pivots: Array, size: int, dtype: Any) -> Array:
     """Pivots are the rows, counted from 1, that were swapped with each row in turn."""
-    swaps = pivots.reshape(int(np.prod(pivots.shape[:-1])), pivots.shape[-1]) - 1
+    swaps = pivots.reshape(math.prod(pivots.shape[:-1]), pivots.shape[-1]) - 1
     each = np.arange(len(swaps))
     order = np.tile(np.arange(size), (len(swaps), 1))
     for row, other in enumerate(swaps.T):

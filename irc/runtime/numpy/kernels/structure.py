@@ -43,7 +43,6 @@ KERNELS.update(
         "aten::contiguous": lambda self, memory_format: np.asarray(self, order="C"),
         "aten::reshape": lambda self, shape: self.reshape(shape),
         "aten::permute": lambda self, dims: self.transpose(dims),
-        "aten::unsqueeze": np.expand_dims,
         "aten::transpose": lambda self, a, b: self.swapaxes(a, b) if self.ndim else self,
     }
 )
@@ -104,6 +103,11 @@ def along(array: Array, dim: int, index: Any) -> Array:
     return array[(slice(None),) * range(array.ndim)[dim] + (index, ...)]
 
 
+@kernel("aten::unsqueeze")
+def unsqueeze(self: Array, dim: int) -> Array:
+    return self[(slice(None),) * range(self.ndim + 1)[dim] + (None,)]
+
+
 @kernel("aten::select")
 def select(self: Array, dim: int, index: int) -> Array:
     return self[index, ...] if dim == 0 else along(self, dim, index)
@@ -134,15 +138,6 @@ def squeeze(self: Array, dims: int | list[int] | None = None) -> Array:
 def expand(self: Array, size: list[int], implicit: bool) -> Array:
     shape = tuple(self.shape[i - len(size)] if n == -1 else n for i, n in enumerate(size))
     return self if shape == self.shape else np.broadcast_to(self, shape)
-
-
-@kernel("aten::_grad_sum_to_size")
-def sum_to_size(self: Array, size: list[int] | None) -> Array:
-    if size is None or self.shape == tuple(size):
-        return self
-    extra = self.ndim - len(size)
-    dims = (*range(extra), *(extra + i for i, n in enumerate(size) if n == 1))
-    return self.sum(dims, dtype=self.dtype).reshape(size)
 
 
 def _storage(array: Array) -> Array:
