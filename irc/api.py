@@ -11,12 +11,12 @@ from irc.gradient import Gradient
 from irc.ir import parser, verifier
 from irc.ir.limits import compiling
 from irc.ir.nodes import Graph
-from irc.passes.derive import Runs, derive, primals
+from irc.ir.verifier import require_graph
+from irc.passes.derive import Runs, derive, reached_sources
 from irc.passes.dialects import DIALECTS as DIALECTS
 from irc.passes.dialects import verify_core
 from irc.passes.differentiate import RECOMPUTE as RECOMPUTE
 from irc.passes.emit import emit
-from irc.passes.outputs import flatten_outputs
 
 if TYPE_CHECKING:
     from irc.runtime.calling import Compiled
@@ -45,7 +45,9 @@ def differentiate(
     choose("recompute", recompute, RECOMPUTE)
     choose("dialect", dialect, DIALECTS)
     with compiling():
-        return Gradient(derive(_checked(graph), wrt, static, inputs, recompute=recompute), dialect)
+        return Gradient(
+            derive(require_graph(graph), wrt, static, inputs, recompute=recompute), dialect
+        )
 
 
 def jvp(
@@ -61,9 +63,7 @@ def jvp(
 
     choose("dialect", dialect, DIALECTS)
     with compiling():
-        if wrt is None:  # The default is whatever a gradient reaches.
-            wrt = [value.name for value in derive(_checked(graph), None, static, inputs).grads]
-        primal, sources = next(primals(flatten_outputs(_checked(graph)), wrt, static, inputs))
+        primal, sources = reached_sources(require_graph(graph), wrt, static, inputs)
         return emit(forward_mode(primal, sources), primal.inputs, dialect)
 
 
@@ -73,18 +73,12 @@ def compile(graph: Graph, backend: str = "numpy") -> Compiled:
 
     choose("backend", backend, BACKENDS)
     with compiling():
-        return executable(_checked(graph), backend=backend)
+        return executable(require_graph(graph), backend=backend)
 
 
 def verify(graph: Graph, dialect: str = "aten") -> None:
     """Raise an `Error` at the first fault of scope, structure or type, or of the dialect."""
     choose("dialect", dialect, DIALECTS)
-    verifier.verify(_checked(graph))
+    verifier.verify(graph)
     if dialect == "core":
         verify_core(graph)
-
-
-def _checked(graph: Graph) -> Graph:
-    if not isinstance(graph, Graph):
-        raise Error(f"expected a graph, not a {type(graph).__name__}", hint="call irc.parse first")
-    return graph

@@ -18,7 +18,7 @@ class Gradient:
         self._derivative, self._dialect = derivative, dialect
         primal = derivative.primal
         self.inputs = tuple(value.name for value in primal.inputs)
-        self.outputs = len(primal.outputs) - len(primal.updates)
+        self.outputs = len(primal.own_outputs)
         self.updates = primal.updates
         self.cotangents = tuple(derivative.cotangents)
         self.grads = tuple(value.name for value in derivative.grads)

@@ -7,15 +7,14 @@ items. Classes only ever merge, so one sweep finds them all.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 
 from irc.ir import op as ops
 from irc.ir import types
-from irc.ir.nodes import Constant, Graph, Node, Origin, Value, used_in, walk
+from irc.ir.dataflow import closure, flows
+from irc.ir.nodes import Constant, Graph, Node, Value, used_in, walk
 from irc.ir.op import Sharing
-from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
-from irc.passes.requires_grad import flows
 
 _ITEM = "item"
 # They can reach any tensor: through the history of their operands, or by running code.
@@ -33,7 +32,6 @@ _IDENTITIES = (
     "prim::RequiresGradCheck",
     "prim::TypeCheck",
 )
-_MOST_LISTED = 6
 
 
 class Memory:
@@ -65,12 +63,7 @@ class Memory:
                 ]
 
     def with_contents(self) -> set[Memory]:
-        found, pending = {self.find()}, [self.find()]
-        while pending:
-            fresh = {part.find() for part in pending.pop().parts.values()} - found
-            found |= fresh
-            pending += fresh
-        return found
+        return closure([self.find()], lambda memory: map(Memory.find, memory.parts.values()))
 
 
 class AliasAnalysis:
@@ -237,47 +230,3 @@ def _roles(node: Node) -> Iterator[tuple[Value, bool]]:
         return
     for part, value in (*zip(schema.parameters, node.inputs), *zip(schema.results, node.outputs)):
         yield value, part.type.kind in ("List", "Dict")
-
-
-def alias(graph: Graph) -> Graph:
-    """Say in comments which values may share memory, and what each node may write."""
-    analysis = AliasAnalysis(graph)
-    values = [*graph.inputs]
-    for node in walk(graph.nodes):
-        values += (*node.outputs, *(value for block in node.blocks for value in block.inputs))
-    members: defaultdict[Memory, list[Value]] = defaultdict(list)
-    for value in values:
-        if value.type.mutable:
-            members[analysis.memory(value)].append(value)
-    order = {memory: i for i, memory in enumerate(members)}
-
-    def listed(memories: Iterable[Memory], but: Value | None = None) -> str:
-        known = sorted((m for m in memories if m in order), key=order.__getitem__)
-        found = [v for m in known for v in members[m][: _MOST_LISTED + 2] if v is not but]
-        return ", ".join(map(str, found[:_MOST_LISTED])) + ", ..." * (len(found) > _MOST_LISTED)
-
-    def noted(origin: Origin | None, defined: Sequence[Value], written: str = "") -> Origin | None:
-        notes = [f"writes {written}"] if written else []
-        for value in (value for value in defined if value.type.mutable):
-            memory = analysis.memory(value)
-            for verb, found in (
-                ("alias", {memory}),
-                ("contain", memory.with_contents() - {memory}),
-            ):
-                if others := listed(found, value):
-                    notes.append(f"{value} may {verb} {others}")
-        return (origin or Origin("", None))._replace(note="; ".join(notes)) if notes else origin
-
-    def visit(node: Node, out: Rewriter) -> Sequence[Value]:
-        old = out.original
-        written = (
-            ""
-            if node.blocks
-            else "any tensor"
-            if analysis.writes_everything(old)
-            else listed(analysis.written(old))
-        )
-        origin = noted(node.origin, node.outputs, written)
-        return out.keep(Node(node.op, node.inputs, node.outputs, origin, node.attrs, node.blocks))
-
-    return rewrite(graph, visit).replace(origin=noted(graph.origin, graph.inputs))

@@ -16,7 +16,7 @@ from irc.passes.variables import Threading
 _MARKERS = ("irc::leaf", "aten::retain_grad")
 _LIST_READS = ("aten::len", "aten::__getitem__")
 _MOST_UNROLLED = 256
-_NO_HISTORY = types.make("Tensor", marks=types.Marks(requires_grad=False))
+_NO_HISTORY = types.marked(types.TENSOR, False)
 
 
 def lower_backward(graph: Graph, sources: Sequence[Value]) -> Graph:
@@ -44,16 +44,10 @@ def lower_backward(graph: Graph, sources: Sequence[Value]) -> Graph:
 
 def drop_unused_grads(graph: Graph, own_inputs: int) -> Graph:
     """Remove the updates for the `.grad`s that no gradient reaches, and their inputs if unread."""
-    grads, first = graph.inputs[own_inputs:], len(graph.outputs) - len(graph.updates)
-    unchanged = {
-        v.name
-        for v, name in zip(graph.outputs[first:], graph.updates)
-        if v in grads and v.name == name
-    }
-    kept = [
-        (v, name) for v, name in zip(graph.outputs[first:], graph.updates) if name not in unchanged
-    ]
-    outputs = [*graph.outputs[:first], *(value for value, _ in kept)]
+    grads, first = graph.inputs[own_inputs:], len(graph.own_outputs)
+    unchanged = {(grad, grad.name) for grad in grads}
+    kept = [pair for pair in zip(graph.outputs[first:], graph.updates) if pair not in unchanged]
+    outputs = [*graph.own_outputs, *(value for value, _ in kept)]
     used = {*outputs, *used_in(graph.nodes)}
     inputs = [*graph.inputs[:own_inputs], *(value for value in grads if value in used)]
     return graph.replace(inputs=inputs, outputs=outputs, updates=[name for _, name in kept])
@@ -195,9 +189,8 @@ class _Lowering(Threading):
             )[0]
 
         def with_share(new: Value) -> Value:
-            def first() -> Value:
-                return self.map_tensors(lambda t: self.call("aten::clone", t, None), new)
-
-            return self.if_some(total, lambda old: added(old, new), first, grad.name)
+            return self.if_some(
+                total, lambda old: added(old, new), lambda: self.cloned(new), grad.name
+            )
 
         self.variables[leaf] = self.if_some(grad, with_share, lambda: total, grad.name)

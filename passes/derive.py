@@ -8,7 +8,7 @@ from typing import Any
 from irc.errors import Error, raise_first
 from irc.ir.nodes import Graph, Value
 from irc.passes import opaque
-from irc.passes.differentiate import Derivative, reverse
+from irc.passes.differentiate import Derivative, reached_inputs, reverse
 from irc.passes.outputs import flatten_outputs
 from irc.passes.prepare import Program
 from irc.passes.refusals import refused_gradients
@@ -18,7 +18,7 @@ from irc.script.templates import refusal
 Runs = Sequence[Mapping[str, Any]] | Mapping[str, Any]  # Example inputs by name, for each run.
 
 
-def primals(
+def _primals(
     graph: Graph, wrt: Iterable[str] | None, static: bool = False, runs: Runs | None = None
 ) -> Iterator[tuple[Graph, list[Value]]]:
     """The graph, ready to be differentiated, and its inputs that require grad: first as `wrt` or
@@ -45,7 +45,7 @@ def primals(
 def _missing(primal: Graph, sources: list[Value]) -> list[Error]:
     """What the sweep would refuse, so that one run lists everything."""
     try:
-        reverse(primal, sources, only_reached=True)
+        reached_inputs(primal, sources)
     except Error as error:
         return [error, *error.others]
     return []
@@ -59,10 +59,25 @@ def derive(
     flatten: bool = True,
     recompute: str = "none",
 ) -> Derivative:
-    for primal, sources in primals(flatten_outputs(graph) if flatten else graph, wrt, static, runs):
+    for primal, sources in _primals(
+        flatten_outputs(graph) if flatten else graph, wrt, static, runs
+    ):
         derivative = reverse(primal, sources, only_reached=wrt is None, recompute=recompute)
         if derivative.grads:
             if wrt is None:  # The running statistics are among the sources, but not reached.
                 raise_first(refused_gradients(primal, derivative.grads))
             return derivative
+    raise nothing_reached(primal, sources)
+
+
+def reached_sources(
+    graph: Graph, wrt: Iterable[str] | None, static: bool, runs: Runs | None
+) -> tuple[Graph, list[Value]]:
+    """The graph that `derive` would differentiate, and the inputs that would get a gradient."""
+    for primal, sources in _primals(flatten_outputs(graph), wrt, static, runs):
+        if wrt is not None:
+            return primal, sources
+        if reached := reached_inputs(primal, sources):
+            raise_first(refused_gradients(primal, reached))
+            return primal, reached
     raise nothing_reached(primal, sources)

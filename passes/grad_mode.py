@@ -28,9 +28,7 @@ def without_grad(out: Rewriter, node: Node) -> Sequence[Value]:
     op = node.op
 
     def detached(values: Sequence[Value]) -> list[Value]:
-        return [
-            out.map_tensors(lambda t: out.call("aten::detach", t, name=t.name), v) for v in values
-        ]
+        return list(map(out.detached, values))
 
     computes = op.differentiable and op.sharing is not Sharing.HOLDS and not op.effect
     if not computes or not any(value.type.holds_tensor for value in node.inputs):

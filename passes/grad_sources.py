@@ -11,12 +11,13 @@ from collections.abc import Iterable, Sequence
 
 from irc.ir import op as ops
 from irc.ir import types
+from irc.ir.dataflow import closure, defined_in, definitions, flows
 from irc.ir.nodes import NONE, Block, Constant, Graph, Node, Value, walk
 from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
 from irc.ops import gradients
 from irc.ops.autograd import GRAD
-from irc.passes.requires_grad import differentiable_inputs, flows
+from irc.passes.requires_grad import differentiable_inputs
 from irc.script import Tensor
 from irc.script.templates import run_script
 
@@ -47,7 +48,7 @@ def _asked(call: Node) -> Sequence[Value]:
 
 class _History:
     def __init__(self, graph: Graph) -> None:
-        self.defs = {value: node for node in walk(graph.nodes) for value in node.outputs}
+        self.defs = definitions(graph.nodes)
         blocks = [graph, *(block for node in walk(graph.nodes) for block in node.blocks)]
         self._block_of = {v: b for b in blocks for node in b.nodes for v in node.outputs}
         self.tracked: set[Value] = set()
@@ -76,19 +77,18 @@ class _History:
         bases = [base for value in _asked(call) for base in self.bases(value)]
         self.tracked.update(bases)
         for base in bases:
-            others = _closure([base], self._names) - {base}
-            if others and others & _closure(call.inputs[:1], self._parents, avoiding=base):
+            others = _ancestors([base], self._names) - {base}
+            if others and others & _ancestors(call.inputs[:1], self._parents, avoiding=base):
                 cause = f"{base} may be a tensor that the outputs also use under another name"
                 raise call.error(cause, _HINT)
             if base.type.kind != "Tensor" and self._has_related_items(base, others):
                 cause = f"an item of {base} may repeat another, or be computed from one"
                 raise call.error(cause, "keep the tensor in a variable of its own, and name that")
-        history = _closure(call.inputs[:1], self._parents) if loops else set()
+        history = _ancestors(call.inputs[:1], self._parents) if loops else set()
         for loop in loops:
-            inside = {v for node in walk([loop]) for b in node.blocks for v in b.inputs}
-            inside |= {v for node in walk([loop]) for v in node.outputs}
+            inside = set(defined_in([loop]))
             carried = history.intersection(loop.blocks[0].inputs)
-            earlier = _closure(carried, self._parents)
+            earlier = _ancestors(carried, self._parents)
             if any(base in earlier and base not in inside for base in bases):
                 cause = "this gradient would flow through earlier trips of the loop around it"
                 raise call.error(cause, "detach what the loop carries, or take it after the loop")
@@ -102,28 +102,21 @@ class _History:
                 return True
             parts = [v for v in node.inputs if v.type.holds_tensor and not isinstance(v, Constant)]
             for i, part in enumerate(parts if len(parts) > 1 else ()):
-                reached = _closure(self._parents.get(part, ()), self._parents, avoiding=container)
+                reached = _ancestors(self._parents.get(part, ()), self._parents, avoiding=container)
                 here = self._block_of.get(part) is self._block_of[node.outputs[0]]
                 if part in self._names or not here:
                     reached.add(part)  # It is not made anew each time that this node runs.
                 if part.type.kind == "Tensor" or node.kind == "aten::add":
-                    others = _closure(parts[:i] + parts[i + 1 :], self._names)
+                    others = _ancestors(parts[:i] + parts[i + 1 :], self._names)
                     if part in parts[:i] or not others.isdisjoint(reached - {container}):
                         return True
         return False
 
 
-def _closure(
+def _ancestors(
     starts: Iterable[Value], edges: dict[Value, list[Value]], avoiding: Value | None = None
 ) -> set[Value]:
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        value = pending.pop()
-        fresh = set(edges.get(value, ())) - found if value is not avoiding else set()
-        found |= fresh
-        pending += fresh
-    return found
+    return closure(starts, lambda value: () if value is avoiding else edges.get(value, ()))
 
 
 class _Tracker(Rewriter):

@@ -19,14 +19,21 @@ NOTE = "guard"  # In the origin of a check on a cotangent.
 
 
 def _check(out: Builder, found: Value, expected: Value, message: str) -> None:
+    _fail_if(out, _differs(out, found, expected), message)
+
+
+def _differs(out: Builder, found: Value, expected: Value) -> Value:
+    return out.call("aten::ne", found, expected, name="differs")
+
+
+def _fail_if(out: Builder, condition: Value, message: str) -> None:
     """Emitted by hand: a script would be specialized again for each message."""
-    differs = out.call("aten::ne", found, expected, name="differs")
 
     def fail() -> tuple[()]:
         out.fail(message, "builtins.ValueError")
         return ()
 
-    out.branch(differs, fail, tuple)
+    out.branch(condition, fail, tuple)
 
 
 def type_guards(inputs: Sequence[Value]) -> list[Node]:
@@ -95,13 +102,10 @@ def like_guard(
     out = Builder(pure=False)
     out.origin = origin
     message = f"'{value.name}' must have the size and the dtype of {of}"
-    run_script(out, _require_like, [value, size, dtype, literal(message)])
+    sizes = _differs(out, out.call("aten::size", value), size)
+    dtypes = _differs(out, out.call("prim::dtype", value), dtype)
+    _fail_if(out, out.call("aten::__or__", sizes, dtypes, name="differs"), message)
     return out.nodes
-
-
-def _require_like(tensor: Tensor, size: list[int], dtype: int, message: str) -> None:
-    if (tensor.size() != size) | (tensor.dtype != dtype):
-        raise ValueError(message)
 
 
 def contiguity_guards(out: Builder, inputs: Iterable[Value]) -> None:
@@ -168,9 +172,8 @@ def _require_apart(
     same: bool,
 ) -> None:
     for i in _counting(written):
-        storage = written[i].as_strided(
-            [0], [1], 0
-        )  # No op tests for overlap, but this shows storage.
+        # No op tests for overlap, but an empty view shows the storage.
+        storage = written[i].as_strided([0], [1], 0)
         for j in range(i) if same else _counting(others):
             if storage.is_set_to(others[j].as_strided([0], [1], 0)):
                 raise ValueError(

@@ -64,11 +64,13 @@ class _Lifter(Threading):
         self.paths: dict[Value, Path] = {v: (v, "") for v in graph.inputs if v.type.is_object}
         self.inputs: dict[Path, Value] = {}
         self.updated: dict[Path, None] = {}
+        self._argument_names = {value.name for value in graph.inputs[1:]}
         self._survey()
 
     def _survey(self) -> None:
         """Find what each object is, and which attributes need a value from outside."""
         top_level, held = set(self.graph.nodes), dict[Path, Path]()
+        given = set(self.graph.inputs)
         names: dict[Value, str] = {}  # Of the functions.
         for node in walk(self.graph.nodes):
             if node.op is ops.CONSTANT and node.attr("name"):
@@ -83,7 +85,7 @@ class _Lifter(Threading):
                 self.paths[node.outputs[0]] = (node.outputs[0], "")
             elif node.op is ops.GET_ATTR or node.op is ops.SET_ATTR:
                 path, value = self._path(node), (*node.inputs, *node.outputs)[-1]
-                external = path[0] in self.graph.inputs
+                external = path[0] in given
                 if value.type.is_object and node.op is ops.GET_ATTR:
                     self.paths[value] = held.get(path, path)
                 elif value.type.is_object:
@@ -109,20 +111,17 @@ class _Lifter(Threading):
         root, name = path
         if root is not self.graph.inputs[0]:
             return f"{root.name}.{name}"
-        return (
-            f"self.{name}" if any(value.name == name for value in self.graph.inputs[1:]) else name
-        )
+        return f"self.{name}" if name in self._argument_names else name
 
     def lift(self) -> Graph:
         self.variables.update(self.inputs.items())
-        inputs: list[Value] = []
-        for value in self.graph.inputs:
-            own = [lifted for (root, _), lifted in self.inputs.items() if root is value]
-            inputs += own if value.type.is_object else [value]
+        parts = {value: [] if value.type.is_object else [value] for value in self.graph.inputs}
+        for (root, _), lifted in self.inputs.items():
+            parts[root].append(lifted)
         outputs = self.inline(self.graph)
         outputs += [self.variables.get(path, NONE) for path in self.updated]
         graph = self.graph.replace(
-            inputs=inputs,
+            inputs=[value for values in parts.values() for value in values],
             nodes=self.nodes,
             outputs=outputs,
             updates=(*self.graph.updates, *map(self._name, self.updated)),

@@ -64,7 +64,7 @@ def _apart_from_written(graph: Graph) -> Graph:
         """To copy an input onto itself is harmless."""
         if owners[value] == (value in reached[target] if target else 0):
             return value
-        return out.map_tensors(lambda t: out.call("aten::clone", t, NONE, name=t.name), value)
+        return out.cloned(value)
 
     outputs = list(map(apart, graph.outputs))
     copies = [node.with_inputs([node.inputs[0], apart(*node.inputs[::-1])]) for node in copies]

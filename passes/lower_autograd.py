@@ -56,13 +56,7 @@ def _lower_first(graph: Graph, sources: Sequence[Value]) -> Graph:
 
     def result(share: Share | None) -> Value:
         value = sweep.optional(share)
-        return sweep.branch(
-            create_graph,
-            lambda: [value],
-            lambda: [
-                sweep.map_tensors(lambda t: sweep.call("aten::detach", t, name=t.name), value)
-            ],
-        )[0]
+        return sweep.branch(create_graph, lambda: [value], lambda: [sweep.detached(value)])[0]
 
     results = [result(shares.get(value)) for value in asked]
     return _Splicer(call, connect(sweep, inputs, nodes, results), results).run(graph)

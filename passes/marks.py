@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+
+import attrs
 
 from irc.ir import types
-from irc.ir.nodes import Block, Graph, Node, Value, walk
+from irc.ir.dataflow import flows, grouped
+from irc.ir.nodes import Graph, Node, Value, walk
 from irc.ir.op import IF, LOOP
 from irc.ir.types import Type
 from irc.passes.alias import AliasAnalysis, Memory
 from irc.passes.inline import has_executor_nodes
 from irc.passes.prepare import as_function
-from irc.passes.requires_grad import differentiable_inputs, flows, reach
+from irc.passes.requires_grad import differentiable_inputs, reached
+from irc.passes.retyping import Retyping
 from irc.passes.wrt import candidates
 
 PROFILE = "prim::profile"
@@ -34,7 +39,7 @@ def mark_requires_grad(graph: Graph, wrt: Iterable[str] | None = None) -> Graph:
     found = flags(graph, sure, unsure)
     for value in graph.inputs if wrt is None else ():
         del found[value]
-    return _Marker(found).graph(graph)
+    return _Marker(found).run(graph)
 
 
 def _flag(type_: Type) -> bool | None:
@@ -60,34 +65,23 @@ def _renamings(node: Node) -> Iterator[tuple[Value, Value]]:
         yield from zip(node.inputs, node.outputs)
 
 
+def _edges(node: Node) -> Iterable[tuple[Value, Value]]:
+    if node.op in (IF, LOOP):
+        return flows(node)
+    results = (*node.outputs[: node.op.results], *(node.inputs[i] for i in node.op.writes))
+    return list(_renamings(node)) or product(differentiable_inputs(node), results)
+
+
 def flags(graph: Graph, sure: Sequence[Value], unsure: Sequence[Value]) -> dict[Value, bool | None]:
     """For each value: whether a gradient can flow from it to one of the `sure` inputs. Where only
     `unsure` ones could decide that, what a profile says, or None."""
     nodes = list(_nodes(graph))
-    edges: defaultdict[Value, list[Value]] = defaultdict(list)
-    names: defaultdict[Value, list[Value]] = defaultdict(list)
-    for node in nodes:
-        pairs = list(_renamings(node))
-        for source, target in pairs:
-            names[source].append(target)
-        if node.op in (IF, LOOP):
-            pairs = list(flows(node))
-        elif not pairs:
-            results = node.outputs[: node.op.results] + tuple(
-                node.inputs[i] for i in node.op.writes
-            )
-            pairs = [(v, result) for v in differentiable_inputs(node) for result in results]
-        for source, target in pairs:
-            edges[source].append(target)
+    edges = grouped(edge for node in nodes for edge in _edges(node))
     _spread_writes(graph, nodes, edges)
     defined = [*graph.inputs, *(v for node in nodes for v in _defined_by(node))]
-    possible, certain = set(sure) | set(unsure), set(sure)
-    reach(edges, list(possible), possible)
-    reach(edges, list(certain), certain)
-    profiled = _profiled(nodes, names)
-    hinted = [v for v in possible - certain if profiled.get(v) and v not in graph.inputs]
-    certain.update(hinted)
-    reach(edges, hinted, certain)
+    possible, profiled = reached(edges, [*sure, *unsure]), _profiled(nodes)
+    hinted = [value for value in possible.difference(graph.inputs) if profiled.get(value)]
+    certain = reached(edges, [*sure, *hinted])
     return {v: v in certain or (profiled.get(v) if v in possible else False) for v in defined}
 
 
@@ -112,7 +106,7 @@ def _spread_writes(graph: Graph, nodes: list[Node], edges: defaultdict[Value, li
             edges[hubs[memory]].append(value)
 
 
-def _profiled(nodes: list[Node], names: dict[Value, list[Value]]) -> dict[Value, bool]:
+def _profiled(nodes: list[Node]) -> dict[Value, bool]:
     """The first use of a value may lie on a path that never ran, so every use is searched."""
     found: dict[Value, bool] = {}
     for node in nodes:
@@ -120,46 +114,25 @@ def _profiled(nodes: list[Node], names: dict[Value, list[Value]]) -> dict[Value,
         if node.kind == PROFILE and node.inputs and flag is not None:
             for value in (node.inputs[0], *node.outputs):
                 found[value] = found.get(value, False) or flag
-    older: defaultdict[Value, list[Value]] = defaultdict(list)
-    for source, targets in names.items():
-        for target in targets:
-            older[target].append(source)
+    older = grouped((new, old) for node in nodes for old, new in _renamings(node))
     for flag in (False, True):  # Where profiles disagree, requiring grad loses nothing.
-        seen = {value for value, said in found.items() if said is flag}
-        reach(older, list(seen), seen)
-        found.update(dict.fromkeys(seen, flag))
+        seen = [value for value, said in found.items() if said is flag]
+        found.update(dict.fromkeys(reached(older, seen), flag))
     return found
 
 
-class _Marker:
-    """Copies a graph with new types. The type of a list has no marks, and stays."""
+class _Marker(Retyping):
+    """The type of a list has no marks, and stays."""
 
     def __init__(self, found: dict[Value, bool | None]) -> None:
+        super().__init__()
         self.found = found
-        self.env: dict[Value, Value] = {}
 
-    def graph(self, graph: Graph) -> Graph:
-        block = self._block(graph)
-        return graph.replace(inputs=block.inputs, nodes=block.nodes, outputs=block.outputs)
+    def type_of(self, value: Value) -> Type:
+        if value.type.kind == "Tensor" and value in self.found:
+            return types.marked(value.type, self.found[value])
+        return value.type
 
-    def _define(self, values: Sequence[Value]) -> tuple[Value, ...]:
-        for value in values:
-            type_ = value.type
-            if type_.kind == "Tensor" and value in self.found:
-                marks = type_.marks._replace(requires_grad=self.found[value])
-                type_ = types.make("Tensor", (), type_.dtype, type_.shape, marks)
-            self.env[value] = Value(type_, value.name)
-        return self._use(values)
-
-    def _use(self, values: Sequence[Value]) -> tuple[Value, ...]:
-        return tuple(self.env.get(value, value) for value in values)
-
-    def _block(self, block: Block) -> Block:
-        inputs, nodes = self._define(block.inputs), []
-        for node in block.nodes:
-            attrs = tuple((k, self.graph(v) if isinstance(v, Graph) else v) for k, v in node.attrs)
-            operands, blocks = self._use(node.inputs), tuple(map(self._block, node.blocks))
-            nodes.append(
-                Node(node.op, operands, self._define(node.outputs), node.origin, attrs, blocks)
-            )
-        return Block(inputs, tuple(nodes), self._use(block.outputs))
+    def visit(self, node: Node) -> Iterable[Node]:
+        marked = tuple((k, self.run(v) if isinstance(v, Graph) else v) for k, v in node.attrs)
+        return super().visit(attrs.evolve(node, attrs=marked))

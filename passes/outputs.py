@@ -10,8 +10,8 @@ from irc.ir.nodes import Graph, Node, Value
 
 def flatten_outputs(graph: Graph) -> Graph:
     """Each tuple among the program's own outputs gives way to its items, depth first."""
-    count = len(graph.outputs) - len(graph.updates)
-    if all(value.type.kind != "Tuple" for value in graph.outputs[:count]):
+    own = graph.own_outputs
+    if all(value.type.kind != "Tuple" for value in own):
         return graph
     out = Builder(pure=False)
     out.defs = {v: n for n in graph.nodes for v in n.outputs if v.type.kind == "Tuple"}
@@ -24,9 +24,9 @@ def flatten_outputs(graph: Graph) -> Graph:
         for item in out.unpack(value):
             yield from leaves(item)
 
-    outputs = [leaf for value in graph.outputs[:count] for leaf in leaves(value)]
+    outputs = [leaf for value in own for leaf in leaves(value)]
     return graph.replace(
-        nodes=[*graph.nodes, *out.nodes], outputs=[*outputs, *graph.outputs[count:]]
+        nodes=[*graph.nodes, *out.nodes], outputs=[*outputs, *graph.outputs[len(own) :]]
     )
 
 
@@ -39,5 +39,4 @@ def split_copies(graph: Graph) -> tuple[Sequence[Node], Sequence[Node]]:
 
 
 def cotangent_positions(graph: Graph) -> list[int]:
-    own = graph.outputs[: len(graph.outputs) - len(graph.updates)]
-    return [i for i, value in enumerate(own) if value.type.holds_float]
+    return [i for i, value in enumerate(graph.own_outputs) if value.type.holds_float]

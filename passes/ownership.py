@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from irc.ir import types
-from irc.ir.nodes import Block, Constant, Graph, Node, Uninitialized, Value, walk
+from irc.ir.dataflow import closure, definitions, flows
+from irc.ir.nodes import Block, Constant, Graph, Node, Uninitialized, Value
 from irc.ir.op import CAST, IF, LOOP, Sharing
 from irc.ir.types import Type
 from irc.passes.liveness import Liveness
-from irc.passes.requires_grad import flows
 
 Site = tuple[Node | Block, int]  # An operand of a node, or an output of a block.
 
@@ -27,7 +27,7 @@ class Ownership:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.live = Liveness(graph)
-        self.defs = {value: node for node in walk(graph.nodes) for value in node.outputs}
+        self.defs = definitions(graph.nodes)
         self.owned: set[Value] = set()
         self.wanted: set[Value] = set()  # Changed later, perhaps under another name.
         self.borrowers: defaultdict[Value, list[Value]] = defaultdict(list)
@@ -60,12 +60,7 @@ class Ownership:
                     sources[target].append(source)
             elif self.hands_on(node):
                 sources[node.outputs[0]].append(node.inputs[0])
-        pending = list(changed)
-        while pending:
-            value = self.owner_of(pending.pop())
-            if value not in self.wanted:
-                self.wanted.add(value)
-                pending += sources.get(value, ())
+        self.wanted = closure(map(self.owner_of, changed), lambda v: map(self.owner_of, sources[v]))
         self._sweep(self.graph)
 
     def _sweep(self, block: Block) -> None:
@@ -180,14 +175,7 @@ class Ownership:
 
     def reachable(self, starts: Iterable[Value], through: Callable[[Value], bool]) -> set[Value]:
         """The values that the memory of `starts` may ever pass to."""
-        found = set(starts)
-        pending = list(found)
-        while pending:
-            for value in self.links.get(pending.pop(), ()):
-                if value not in found and through(value):
-                    found.add(value)
-                    pending.append(value)
-        return found
+        return closure(starts, lambda value: filter(through, self.links.get(value, ())))
 
     def forget_finished(self, value: Value, position: int) -> None:
         """Drop borrowers that will never be read again. That keeps repeated writes linear."""

@@ -18,7 +18,7 @@ from irc.ir.deadcode import without_dead_code
 from irc.ir.limits import compiling
 from irc.ir.nodes import Graph
 from irc.ir.verifier import verify
-from irc.passes.alias import alias
+from irc.passes.alias_notes import note_aliases
 from irc.passes.cse import cse
 from irc.passes.dce import dce
 from irc.passes.derive import Runs, derive
@@ -93,7 +93,7 @@ PASSES = {
         lambda graph, o: mark_requires_grad(graph, o.wrt), "mark which tensors require grad"
     ),
     "alias": Pass(
-        lambda graph, _: alias(graph),
+        lambda graph, _: note_aliases(graph),
         "say in comments what may share memory, and what each node writes",
     ),
     "functionalize": Pass(
@@ -157,10 +157,6 @@ class Pipeline:
         self.verify_each, self.after_each = verify_each, after_each
 
     def __call__(self, graph: Graph) -> Graph:
-        if not isinstance(graph, Graph):
-            raise Error(
-                f"expected a graph, not a {type(graph).__name__}", hint="call irc.parse first"
-            )
         with compiling():
             verify(graph, overloads=False)
             for each in self.passes:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from irc.ir import op as ops
 from irc.ir import types
+from irc.ir.dataflow import closure
 from irc.ir.nodes import Block, Graph, Node, Value, used_in, walk
 from irc.ir.types import Type
 from irc.passes.retyping import Retyping
@@ -66,10 +67,7 @@ class _Survey:
             self.unfit.add(owner.type)
 
     def _rule_out(self, values: Iterable[Value]) -> None:
-        pending = [value.type for value in values]
-        while pending:
-            self.unfit.add(type_ := pending.pop())
-            pending += type_.args
+        self.unfit |= closure((value.type for value in values), lambda type_: type_.args)
 
 
 def _compares_objects(node: Node) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 
+from irc.ir.dataflow import closure, flows, grouped
 from irc.ir.nodes import Constant, Graph, Node, Uninitialized, Value, Values, literal, walk
 from irc.ir.op import IF, LOOP, Sharing
 from irc.ir.rewrite import Rewriter, rewrite
@@ -27,25 +29,13 @@ def differentiable_inputs(node: Node) -> Values:
     return node.inputs
 
 
-def flows(node: Node) -> Iterator[tuple[Value, Value]]:
-    """Each value that a branch or a loop hands on, with the value that receives it."""
-    if node.op is IF:
-        for block in node.blocks:
-            yield from zip(block.outputs, node.outputs)
-    else:
-        (body,) = node.blocks
-        params = body.inputs[1:]
-        yield from zip(node.inputs[2:], params)
-        yield from zip(body.outputs[1:], params)
-        yield from zip(params, node.outputs)
-
-
 def varied(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
     """The values that may hold floats and depend differentiably on the sources."""
     found = set(sources)
     for node in nodes:
         if node.blocks:
-            _spread(node, found)
+            edges = grouped(_edges(node))
+            found |= reached(edges, found.intersection(edges))
         elif not found.isdisjoint(differentiable_inputs(node)):
             for value in node.outputs[: node.op.results]:
                 if value.type.holds_float:
@@ -53,24 +43,22 @@ def varied(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
     return found
 
 
-def _spread(root: Node, found: set[Value]) -> None:
-    edges: defaultdict[Value, list[Value]] = defaultdict(list)
+def feeding(root: Node, targets: Iterable[Value]) -> set[Value]:
+    """The values that the targets depend on differentiably, by way of a branch or a loop."""
+    return reached(grouped((target, source) for source, target in _edges(root)), targets)
+
+
+def _edges(root: Node) -> Iterator[tuple[Value, Value]]:
     for node in walk([root]):
         if node.op is IF or node.op is LOOP:
-            for source, target in flows(node):
-                edges[source].append(target)
+            yield from flows(node)
         else:
-            for source in differentiable_inputs(node):
-                edges[source] += node.outputs[: node.op.results]
-    reach(edges, [value for value in edges if value in found], found)
+            yield from product(differentiable_inputs(node), node.outputs[: node.op.results])
 
 
-def reach(edges: dict[Value, list[Value]], pending: list[Value], found: set[Value]) -> None:
-    while pending:
-        for target in edges.get(pending.pop(), ()):
-            if target not in found and target.type.holds_float:
-                found.add(target)
-                pending.append(target)
+def reached(edges: Mapping[Value, Sequence[Value]], starts: Iterable[Value]) -> set[Value]:
+    """The starts, and all that the edges lead to through values that may hold floats."""
+    return closure(starts, lambda v: [to for to in edges.get(v, ()) if to.type.holds_float])
 
 
 def uncertain(
@@ -95,8 +83,7 @@ def uncertain(
                 edges[source].append(target)
             elif target in active and not isinstance(source, (Constant, Uninitialized)):
                 doubts.add(target)
-    reach(edges, list(doubts), doubts)
-    return doubts
+    return reached(edges, doubts)
 
 
 def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:

@@ -1,4 +1,4 @@
-"""Copies a graph with some types replaced, wherever they occur in other types."""
+"""Copies a graph with new types for some of its values."""
 
 from __future__ import annotations
 
@@ -15,7 +15,11 @@ class Retyping:
         self.env: dict[Value, Value] = {}
 
     def replacement(self, type_: Type) -> Type | None:
-        raise NotImplementedError
+        """What stands in place of a type, wherever it occurs. None leaves it."""
+        return None
+
+    def type_of(self, value: Value) -> Type:
+        return self.retyped(value.type)
 
     def visit(self, node: Node) -> Iterable[Node]:
         """What stands in place of an original node."""
@@ -36,7 +40,7 @@ class Retyping:
 
     def defined(self, values: Values) -> Values:
         for value in values:
-            if (type_ := self.retyped(value.type)) is not value.type:
+            if (type_ := self.type_of(value)) is not value.type:
                 self.env[value] = Value(type_, value.name)
         return self.used(values)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from irc.ir import op as ops
+from irc.ir.dataflow import defined_in
 from irc.ir.nodes import Block, Constant, Graph, Node, Value, used_in, walk
 from irc.ir.op import TABLE, Sharing
 from irc.ir.rewrite import Rewriter, rewrite
@@ -89,8 +90,7 @@ def _as_region(nodes: list[Node], later: set[Value]) -> list[Node]:
         or not outputs
     ):
         return nodes
-    inner = {v for node in walk(nodes) for b in node.blocks for v in b.inputs}
-    inner.update(v for node in walk(nodes) for v in node.outputs)
+    inner = set(defined_in(nodes))
     inputs = tuple(
         v for v in dict.fromkeys(used_in(nodes)) if v not in inner and not isinstance(v, Constant)
     )

@@ -42,7 +42,9 @@ def read_trace(graph: Graph) -> Graph:
         return graph
     frozen = _frozen_inputs(graph) if marked else set()
     attribute_types |= {
-        v: _as_frozen(attribute_types.get(v, v.type)) for v in frozen if v.type.kind == "Tensor"
+        value: types.marked(attribute_types.get(value, value.type), False)
+        for value in frozen
+        if value.type.kind == "Tensor"
     }
     inputs = [
         Value(attribute_types[v], v.name) if v in attribute_types else v for v in graph.inputs
@@ -89,11 +91,6 @@ def _weight_types(graph: Graph) -> dict[Value, types.Type]:
                 if result.rank and result.rank == source.type.rank:
                     found[weight] = types.tensor(result.dtype, (None, None))
     return found
-
-
-def _as_frozen(type_: types.Type) -> types.Type:
-    marks = type_.marks._replace(requires_grad=False)
-    return types.make("Tensor", (), type_.dtype, type_.shape, marks)
 
 
 def _mark(node: Node) -> bool | None:
@@ -183,11 +180,8 @@ class _Reader(Rewriter):
         if not stop:
             return self.keep(node)
         if node.op.sharing is Sharing.HOLDS:  # The items of a list that was made under no_grad.
-            return [self.map_tensors(self._detach, value) for value in self.keep(node)]
+            return list(map(self.detached, self.keep(node)))
         return without_grad(self, node)
-
-    def _detach(self, tensor: Value) -> Value:
-        return self.call("aten::detach", tensor, name=tensor.name)
 
     def _build(self, node: Node, element: Element) -> Sequence[Value]:
         (result,) = node.outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -32,6 +33,9 @@ Build = Callable[[], Sequence[Value]]
 Body = Callable[[Value, Values], Sequence[Value]]  # (counter, carried) -> (go on?, carried...)
 
 FOREVER = literal((1 << 63) - 1)
+# A chain of carries settles by one link an attempt, and nested loops by one level. After this many,
+# a loop stops looking for the narrowest types, so that its time stays linear.
+PATIENCE = 8
 
 
 @attrs.define
@@ -51,11 +55,16 @@ class _Carries:
     invariant: set[int] = attrs.Factory(set)
     varying: set[int] = attrs.Factory(set)
 
+    def loosen(self, change: Callable[[Type], Type]) -> None:
+        self.types = list(map(change, self.types))
+        self.invariant, self.varying = set(), set(range(len(self.types)))
+
 
 class Builder(Emitter):
     def __init__(self, pure: bool = True) -> None:
         super().__init__(pure)
         self._carries: dict[Any, _Carries] = {}
+        self._open_loops = 0
 
     def capture(self, build: Build, assume: tuple[Value, Value] | None = None) -> Arm:
         """Run `build` in a new block, where a condition may be assumed true or false."""
@@ -165,13 +174,19 @@ class Builder(Emitter):
         carries = _Carries([types.NEVER] * len(initial))
         carries = self._carries.setdefault(like, carries) if like else carries
         self._widen(carries, initial, declared)
-        while True:
+        for attempt in itertools.count(1):
+            if attempt == PATIENCE:
+                carries.loosen(types.unmarked)
+            if attempt == 2 * PATIENCE or self._open_loops >= PATIENCE:
+                carries.loosen(lambda type_: type_.erased)
             counter = Value(types.INT, names[0])
             params = tuple(
                 initial[i] if i in carries.invariant else Value(type_, names[i + 1])
                 for i, type_ in enumerate(carries.types)
             )
+            self._open_loops += 1
             arm = self.capture(partial(body, counter, params))
+            self._open_loops -= 1
             if arm.raised:
                 arm.outputs = [FALSE, *params]
             if not self._learn(carries, initial, params, arm.outputs[1:], declared):
@@ -275,9 +290,8 @@ class Builder(Emitter):
         """`then(value)` where an optional `value` is not None."""
         given = self.call("aten::__isnot__", value, NONE, name="given")
         like = (Value(types.ANY, name),) if name else ()
-        return self.branch(given, lambda: [then(self.narrow(value))], lambda: [otherwise()], like)[
-            0
-        ]
+        arms = (lambda: [then(self.narrow(value))]), (lambda: [otherwise()])
+        return self.branch(given, *arms, like)[0]
 
     def map_leaves(
         self, function: Callable[[Value], Value], value: Value, is_leaf: Callable[[Type], bool]
@@ -305,6 +319,12 @@ class Builder(Emitter):
 
     def map_tensors(self, function: Callable[[Value], Value], value: Value) -> Value:
         return self.map_leaves(function, value, lambda type_: type_.kind == "Tensor")
+
+    def detached(self, value: Value) -> Value:
+        return self.map_tensors(lambda t: self.call("aten::detach", t, name=t.name), value)
+
+    def cloned(self, value: Value) -> Value:
+        return self.map_tensors(lambda t: self.call("aten::clone", t, NONE, name=t.name), value)
 
     def coerce(self, value: Value, wanted: Type) -> Value:
         """`value` as a `wanted`. Containers are invariant, so a `T[]` is copied to be a `T?[]`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from irc.ir.dataflow import closure
 from irc.ir.nodes import Block, Graph, Node, Value, used_in
 from irc.ir.op import IF, LOOP
 
@@ -35,7 +36,7 @@ def without_dead_code(graph: Graph, needed: Needed | None = None) -> Graph:
 def _mark(root: Node, live: set[Value | Node], needed: Needed | None) -> None:
     """Add all that is needed under a branch or a loop. A worklist keeps carries linear."""
     needs: defaultdict[Value | Node, list[Value | Node]] = defaultdict(list)
-    pending: list[Value | Node] = [value for value in root.outputs if value in live]
+    roots: list[Value | Node] = [value for value in root.outputs if value in live]
 
     def link(node: Node, parent: Node | None) -> None:
         own = needs[node]
@@ -58,19 +59,14 @@ def _mark(root: Node, live: set[Value | Node], needed: Needed | None) -> None:
         else:
             own += used_in([node]) if node.blocks else node.inputs
             if needed(node) if needed else not node.op.pure:
-                pending.append(node)
+                roots.append(node)
             return
         for block in node.blocks:
             for inner in block.nodes:
                 link(inner, node)
 
     link(root, None)
-    live.update(pending)
-    while pending:
-        for item in needs.get(pending.pop(), ()):
-            if item not in live:
-                live.add(item)
-                pending.append(item)
+    live |= closure(roots, needs.__getitem__)
 
 
 def _trimmed(node: Node, live: set[Value | Node]) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from irc.ir import types
 from irc.ir.expressions import as_function
@@ -154,12 +154,17 @@ class Emitter:
         type_, items = sequence.type, self.known_items(sequence)
         if items is not None and count in (None, len(items)):
             return items
+        if type_.kind == "Tuple" and (earlier := self.scope.get(("items", sequence))):
+            return cast(Values, earlier)  # So that each index into a wide tuple costs one item.
         parts = type_.args if type_.kind == "Tuple" else (type_.item,) * (count or 0)
         if isinstance(sequence, Uninitialized):
             return tuple(map(uninitialized, parts))
         names = [v.name for v in named] or [sequence.name or "item"] * len(parts)
         like = tuple(map(Value, parts if self.pure else [t.erased for t in parts], names))
-        return self.add(TUPLE_UNPACK if type_.kind == "Tuple" else LIST_UNPACK, (sequence,), like)
+        if type_.kind != "Tuple":
+            return self.add(LIST_UNPACK, (sequence,), like)
+        items = self.scope["items", sequence] = self.add(TUPLE_UNPACK, (sequence,), like)
+        return items
 
     def narrow(self, value: Value, declared: Type | None = None, name: str = "") -> Value:
         """`value` where it is known to be of the `declared` type: by default, not None."""

@@ -173,6 +173,11 @@ class Graph(Block):
     written: frozenset[str] = frozenset()  # The inputs that its final copies write.
     origin: Origin | None = None  # Of the header.
 
+    @property
+    def own_outputs(self) -> Values:
+        """The program's own results, without the updates."""
+        return self.outputs[: len(self.outputs) - len(self.updates)]
+
     @cached_property
     def ops(self) -> frozenset[Op]:
         """Every op in the graph, so that a pass with nothing to do can return at once."""

@@ -86,6 +86,7 @@ class Op:
     fixed_at: frozenset[int] = attrs.field(init=False)
     on_plain_data: bool = attrs.field(init=False)  # No write can change what it gives.
     returns_written: bool = attrs.field(init=False)  # Its results are the operands it writes.
+    takes_any_number: bool = attrs.field(init=False)  # No number sets the length of its scripts.
 
     def __attrs_post_init__(self) -> None:
         self.pure = self.known and not (self.effect or self.random or self.writes)
@@ -95,6 +96,9 @@ class Op:
         mutable = any(part.type.mutable for part in parameters + results)
         self.on_plain_data = bool(self.python) and not mutable
         self.returns_written = bool(results) and all("!" in result.alias for result in results)
+        self.takes_any_number = (
+            bool(self.pointwise or self.view or self.in_place) and not self.custom
+        )
 
     def __repr__(self) -> str:
         overload = self.schema.overload if self.schema else ""

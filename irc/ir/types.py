@@ -166,6 +166,11 @@ INTS = list_of(INT)
 _NUMBERS = ("int", "float", "complex", "Scalar")
 
 
+def marked(tensor_type: Type, requires_grad: bool | None) -> Type:
+    marks = tensor_type.marks._replace(requires_grad=requires_grad)
+    return make("Tensor", (), tensor_type.dtype, tensor_type.shape, marks)
+
+
 def unmarked(type_: Type, sizes: bool = False) -> Type:
     """An annotation cut down to what holds in other runs: dtype and rank, and `sizes` if asked."""
     if type_.kind != "Tensor":

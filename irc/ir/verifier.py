@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from irc.errors import Error
 from irc.ir import op as ops
 from irc.ir import types
 from irc.ir.limits import compiling
@@ -51,7 +52,13 @@ def verify(graph: Graph, overloads: bool = True) -> None:
     """Raise an `Error` at the first fault. Without `overloads`, a node that fits no overload of its
     op passes: it may lie in an arm that folds away."""
     with compiling():
-        _Verifier(graph, overloads).block(graph, None)
+        _Verifier(require_graph(graph), overloads).block(graph, None)
+
+
+def require_graph(graph: Graph) -> Graph:
+    if not isinstance(graph, Graph):
+        raise Error(f"expected a graph, not a {type(graph).__name__}", hint="call irc.parse first")
+    return graph
 
 
 def check_overload(node: Node) -> None:

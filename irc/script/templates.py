@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, Generic, TypeVar
 
 import attrs
 
+from irc.errors import Error
+from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.deadcode import prune
-from irc.ir.nodes import Attributes, Literal, Node, Value, Values, uninitialized
+from irc.ir.nodes import Attributes, Literal, Node, Value, Values, uninitialized, walk
 from irc.ir.op import LIST, RAISE, TABLE, Op, Script, remember
 from irc.ir.rewrite import Rewriter
 from irc.ir.types import Type
@@ -18,8 +21,9 @@ from irc.script.interpreter import Interpreter
 
 Expands = Callable[[Op], bool]
 
-_TEMPLATES: dict[tuple[Any, ...], Template] = {}
-TABLE.caches.append(_TEMPLATES)
+_LARGEST_CODE = (
+    16  # Smaller numbers are dimensions, dtypes, powers and the like: scripts test them.
+)
 
 
 @attrs.frozen
@@ -27,6 +31,11 @@ class Template:
     params: Values
     nodes: tuple[Node, ...]
     results: Values
+    refusal: str | None = None  # Why there is no code.
+
+    @property
+    def code(self) -> tuple[Node, ...]:
+        return self.nodes
 
     def paste(
         self, out: Builder, operands: Sequence[Value], names: Mapping[Value, str] | None = None
@@ -36,11 +45,64 @@ class Template:
         return tuple([env.get(value, value) for value in self.results])
 
 
-def describe(out: Builder, values: Sequence[Value], operands: list[Value]) -> tuple[Any, ...]:
+_Made = TypeVar("_Made", bound=Template)
+
+
+class Templates(Generic[_Made]):
+    """What `build(description, *rest)` gives, kept for the next operands that look alike."""
+
+    def __init__(self, build: Callable[..., _Made]) -> None:
+        self._build = build
+        self._made: dict[tuple[Any, ...], _Made | None] = {}
+        TABLE.caches.append(self._made)
+
+    def get(
+        self, out: Builder, values: Sequence[Value], any_number: bool, *rest: Any
+    ) -> tuple[_Made, list[Value]]:
+        """The template, and the operands for its first parameters. With `any_number`, `x * 0.3`
+        and `x * 0.4` share one, if it only hands the number on to tensor ops."""
+        operands: list[Value] = []
+        shared = any_number and any(map(_is_arbitrary, values))
+        description = describe(out, values, operands, shared)
+        numbers = tuple([value.__class__ is Literal for value in operands]) if shared else ()
+        key = (description, numbers, *rest)
+        if key not in self._made:
+            made = (
+                self._for_any(numbers, description, rest)
+                if shared
+                else self._build(description, *rest)
+            )
+            remember(self._made, key, made)
+        template = self._made[key]
+        return (template, operands) if template else self.get(out, values, False, *rest)
+
+    def _for_any(self, numbers: Sequence[bool], description: Any, rest: Any) -> _Made | None:
+        try:
+            template = self._build(description, *rest)
+        except Error:  # The script needs a constant.
+            return None
+        params = set(compress(template.params, numbers))
+        users = (node for node in walk(template.code) if not params.isdisjoint(node.inputs))
+        tested = any(
+            node.blocks or not node.outputs or node.outputs[0].type.kind != "Tensor"
+            for node in users
+        )
+        return None if template.refusal or tested else template
+
+
+def _is_arbitrary(value: Value) -> bool:
+    if not isinstance(value, Literal) or value.type not in (types.INT, types.FLOAT):
+        return False
+    return bool(abs(value.value) > _LARGEST_CODE or 2 * value.value % 1)
+
+
+def describe(
+    out: Builder, values: Sequence[Value], operands: list[Value], any_number: bool = False
+) -> tuple[Any, ...]:
     """All that a specialization may depend on. What it may not goes to `operands`."""
     key: list[Any] = []
     for value in values:
-        if value.__class__ is Literal:
+        if value.__class__ is Literal and not (any_number and _is_arbitrary(value)):
             key.append(value)
         elif value.type.kind == "List" and out.pure and (n := out.defs.get(value)) and n.op is LIST:
             key.append((value.type.item.erased, describe(out, n.inputs, operands)))
@@ -89,23 +151,22 @@ def run_script(
     args: Sequence[Value],
     expands: Expands | None = None,
     named: Sequence[str] = (),
+    any_number: bool = False,
 ) -> Values:
     """Build a script's code, and give what it returns. Ops that it `expands` are decomposed."""
-    operands: list[Value] = []
-    key = (script, expands, out.pure, describe(out, args, operands))
-    template = _TEMPLATES.get(key)
-    if template is None:
-        template = _specialize(script, key[-1], Expander(out.pure, expands))
-        remember(_TEMPLATES, key, template)
+    template, operands = _SCRIPTS.get(out, args, any_number, script, out.pure, expands)
     return template.paste(out, operands, dict(zip(template.results, named)))
 
 
-def _specialize(script: Script, key: tuple[Any, ...], out: Builder) -> Template:
-    params: list[Value] = []
+def _specialize(key: Any, script: Script, pure: bool, expands: Expands | None) -> Template:
+    out, params = Expander(pure, expands), list[Value]()
     interpreter = Interpreter(out)
     result = interpreter.call(script, list(stand_ins(out, key, params)))
     results = [as_value(out, part) for part in (result if isinstance(result, tuple) else [result])]
     return finish(params, out.nodes, results, interpreter.names)
+
+
+_SCRIPTS = Templates(_specialize)
 
 
 class Expander(Rewriter):
@@ -128,7 +189,9 @@ class Expander(Rewriter):
         if not (op.decomposition and self.expands and self.expands(op)):
             return self.add(op, inputs, like, attrs, names)
         named = [names[value] for value in like] if names else ()
-        results = run_script(self, op.decomposition, inputs, self.expands, named)
+        results = run_script(
+            self, op.decomposition, inputs, self.expands, named, op.takes_any_number
+        )
         if self.raised:
             return tuple(uninitialized(value.type) for value in like)
         return tuple(

@@ -65,6 +65,39 @@ def reverse(
     inputs that no gradient can reach are left out. `sparse` follows PyTorch's autograd: only
     outputs that depend on `wrt` take a cotangent, and None stands for any absent gradient."""
     nodes, copies = split_copies(graph)
+    sweep, cotangents = _swept(graph, nodes, wrt, sparse)
+    grads = {}
+    for value in wrt:
+        share: Share | None = sweep.take(value)
+        if share or not only_reached:
+            sweep.origin = sweep.origin_of(value)
+            name = gradient_name(value)
+            grads[value] = (
+                sweep.optional(share) if sparse else with_structure(sweep, value, share, name)
+            )
+    results = list(grads.values())
+    if recompute == "none":
+        connected = connect(sweep, graph.inputs, nodes, results)
+    else:
+        from irc.passes.differentiate.recompute import SparingConnector
+
+        whole, written = Block(graph.inputs, tuple(nodes), ()), {n.inputs[0] for n in copies}
+        connected = SparingConnector(sweep, whole, results, written, recompute == "loops").connect()
+    forward = spliced(connected.first, nodes, connected.forward)
+    saved = tuple(connected.saved)
+    return Derivative(graph, forward, copies, saved, cotangents, connected.backward, grads)
+
+
+def reached_inputs(graph: Graph, wrt: Sequence[Value]) -> list[Value]:
+    """Those of `wrt` that a gradient reaches. It refuses what `reverse` would."""
+    sweep, _ = _swept(graph, split_copies(graph)[0], wrt, sparse=False)
+    return [value for value in wrt if sweep.take(value)]
+
+
+def _swept(
+    graph: Graph, nodes: Sequence[Node], wrt: Sequence[Value], sparse: bool
+) -> tuple[ReverseSweep, dict[int, Value]]:
+    """The sweep from the cotangents down to the inputs, and those cotangents."""
     sweep = ReverseSweep(graph.inputs, nodes, varied(nodes, wrt))
     sweep.scopes = _modules_of_attributes(graph)
     taken = {value.name for value in graph.inputs}
@@ -88,27 +121,7 @@ def reverse(
             sweep.accumulate(output, sweep.share(cotangent))
     sweep.sweep(nodes)
     raise_first(sweep.obstacles)
-
-    grads = {}
-    for value in wrt:
-        share: Share | None = sweep.take(value)
-        if share or not only_reached:
-            sweep.origin = sweep.origin_of(value)
-            name = gradient_name(value)
-            grads[value] = (
-                sweep.optional(share) if sparse else with_structure(sweep, value, share, name)
-            )
-    results = list(grads.values())
-    if recompute == "none":
-        connected = connect(sweep, graph.inputs, nodes, results)
-    else:
-        from irc.passes.differentiate.recompute import SparingConnector
-
-        whole, written = Block(graph.inputs, tuple(nodes), ()), {n.inputs[0] for n in copies}
-        connected = SparingConnector(sweep, whole, results, written, recompute == "loops").connect()
-    forward = spliced(connected.first, nodes, connected.forward)
-    saved = tuple(connected.saved)
-    return Derivative(graph, forward, copies, saved, cotangents, connected.backward, grads)
+    return sweep, cotangents
 
 
 def _modules_of_attributes(graph: Graph) -> dict[Value, str]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from irc.ir.dataflow import closure, flows
 from irc.ir.nodes import Constant, Node, Value, used_in, walk
 from irc.ir.op import CAST, Sharing
-from irc.passes.requires_grad import flows
 
 _GROWING = ("irc::append", "irc::insert", "aten::add")
 _WRAPPING = ("aten::remainder",)  # `ring[i % 4]` does not grow with the trips.
@@ -52,10 +52,4 @@ def _same_objects(nodes: Sequence[Node], starts: Iterable[Value]) -> set[Value]:
             if not isinstance(before, Constant):
                 neighbours[before].append(after)
                 neighbours[after].append(before)
-    pending = list(found)
-    while pending:
-        for value in neighbours.get(pending.pop(), ()):
-            if value not in found:
-                found.add(value)
-                pending.append(value)
-    return found
+    return closure(found, neighbours.__getitem__)

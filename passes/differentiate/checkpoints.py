@@ -43,23 +43,24 @@ def checkpoint(loop: Node, nodes: Sequence[Node], mirror: Node, replay: Replay) 
     before.origin = out.origin = mirror.origin
     segments = before.call("aten::len", kept[counter], name="segments")
     step, end = Value(types.INT, "step"), Value(types.INT, "end")
-    segment = counting_down(out, segments, step, "segment")
+    segment = counting_down(before, out, segments, step, "segment")
     at_start = _items(out, kept, segment)
     start = at_start[counter]
     length = out.call("aten::sub", end, start, name="length")
     short = _replay_segment(out, counter, length, at_start, full, replay)
+
+    trip = Builder()
+    trip.origin = mirror.origin
+    place = counting_down(out, trip, length, mirror.blocks[0].inputs[0], "place")
+    index = trip.call("aten::add", start, place, name=counter.name)
+    aliases = {counter: index, **_items(trip, short, place), **_items(trip, full, index)}
+
     params, results = _fresh(mirror.outputs), _fresh(mirror.outputs)
     operands = (length, TRUE, *params)
     out.nodes.append(Node(LOOP, operands, results, mirror.origin, mirror.attrs, mirror.blocks))
     carries = [Carry(*each) for each in zip(mirror.inputs[2:], params, results, mirror.outputs)]
     carries.append(Carry(trips, end, start, Value(types.INT, "end")))
     backward = [*before.nodes, counted_loop(segments, step, out.nodes, carries, out.origin)]
-
-    trip = Builder()
-    trip.origin = mirror.origin
-    place = counting_down(trip, length, mirror.blocks[0].inputs[0], "place")
-    index = trip.call("aten::add", start, place, name=counter.name)
-    aliases = {counter: index, **_items(trip, short, place), **_items(trip, full, index)}
     return Checkpointed(forward, backward, trip.nodes, aliases)
 
 

@@ -8,15 +8,17 @@ promotion that cannot have happened.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from irc.ir import types
 from irc.ir.dtypes import DType
-from irc.ir.nodes import Node, Value
-from irc.ir.op import LOOP
+from irc.ir.nodes import Literal, Node, Value
+from irc.ir.op import LOOP, remember
 from irc.ops.inference import same
 from irc.passes.requires_grad import differentiable_inputs
 
 _MOST_COVERED = 16  # Keeps the sets below, and so the time for each node, bounded.
+_PROMOTIONS: dict[tuple[Any, ...], tuple[DType | None, ...]] = {}
 
 
 class Facts:
@@ -93,13 +95,24 @@ class Facts:
             return
         leaders = {self.dtype_leader.get(value, value) for value in operands}
         floating = list(map(self.is_floating, operands))
-        if _result_for(node, operands, DType.Half) is not DType.Half:
+        from_halves, from_integers = _promotions(node, operands)
+        if from_halves is not DType.Half:
             return
-        from_integers = _result_for(node, operands, DType.Long)
         if len(leaders) == 1 and (floating[0] or from_integers is DType.Long):
             self.dtype_leader[result] = leaders.pop()
         elif all(floating) or node.op.pointwise and (any(floating) or from_integers is DType.Float):
             self._floating.add(result)
+
+
+def _promotions(node: Node, operands: list[Value]) -> tuple[DType | None, ...]:
+    key = (
+        node.op,
+        *[v if v.__class__ is Literal else (v.type, v in operands) for v in node.inputs],
+    )
+    if key not in _PROMOTIONS:
+        found = tuple(_result_for(node, operands, dtype) for dtype in (DType.Half, DType.Long))
+        remember(_PROMOTIONS, key, found)
+    return _PROMOTIONS[key]
 
 
 def _result_for(node: Node, operands: list[Value], dtype: DType) -> DType | None:

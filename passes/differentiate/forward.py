@@ -22,8 +22,10 @@ from irc.passes.differentiate.pushforward import push
 from irc.passes.differentiate.reverse import why_no_rule
 from irc.passes.differentiate.shares import Form, Share, ShareBuilder, gradient_name, parts
 from irc.passes.outputs import cotangent_positions, split_copies
+from irc.passes.requires_grad import varied
 
 _name = partial(gradient_name, suffix="tangent")
+_JOINS = ("aten::cat", "aten::stack")  # The transpose of their rules would add each item to zeros.
 
 
 def forward_mode(graph: Graph, wrt: Sequence[Value]) -> Graph:
@@ -100,6 +102,8 @@ class _Sweep(Rewriter, ShareBuilder):
             return self._guarded(
                 node, first.present, not first.is_optional, lambda: self._same_view(node, first)
             )
+        if op.name in _JOINS and not op.custom and first:
+            return self._guarded(node, first.present, False, lambda: self._same_join(node, first))
         if not op.rule:
             return self._unavailable(node, *why_no_rule(node))
         groups: defaultdict[Value, dict[int, Share]] = defaultdict(dict)
@@ -134,6 +138,11 @@ class _Sweep(Rewriter, ShareBuilder):
         kind = "aten::reshape" if node.kind in ("aten::view", "aten::_unsafe_view") else node.kind
         named = tuple(Value(value.type, _name(value)) for value in node.outputs)
         return self.apply(kind, (self.narrow(share.value), *node.inputs[1:]), (), named)
+
+    def _same_join(self, node: Node, share: Share) -> Values:
+        name = _name(node.outputs[0])
+        items = with_structure(self, node.inputs[0], self.settled(share), name, False)
+        return (self.call(node.kind, items, *node.inputs[1:], name=name),)
 
     def _by_rule(self, old: Node, node: Node, group: dict[int, Share]) -> Values:
         tangents = [
@@ -257,9 +266,8 @@ class _Sweep(Rewriter, ShareBuilder):
         (body,) = node.blocks
         primals, before = body.inputs[1:], [self.tangent(value) for value in old.inputs[2:]]
         forms = self._forms.setdefault(old, {})
-        params, arm, after = self.settle(
-            forms, primals, before, partial(self._trip, body), "tangent"
-        )
+        trip, linked = partial(self._trip, body), partial(varied, [old])
+        params, arm, after = self.settle(forms, primals, before, trip, linked, "tangent")
         order = sorted(forms)
         initial = [v for i in order for v in forms[i].values(self, before[i], node.inputs[i + 2])]
         own = list(arm.outputs)

@@ -8,31 +8,23 @@ from typing import Any
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.nodes import NONE, Block, Node, Value, Values, walk
-from irc.ir.op import TABLE, Op, remember
+from irc.ir.op import Op
 from irc.passes.differentiate.residuals import connect, spliced
 from irc.passes.differentiate.reverse import ReverseSweep
 from irc.passes.differentiate.rules import fitted, pullback_for
 from irc.passes.requires_grad import varied
 from irc.passes.specialize import without_rule
-from irc.script.templates import Expander, Template, describe, finish, stand_ins
-
-_PUSHFORWARDS: dict[tuple[Any, ...], Template | str] = {}
-TABLE.caches.append(_PUSHFORWARDS)
+from irc.script.templates import Expander, Template, Templates, describe, finish, stand_ins
 
 
 def push(out: Builder, node: Node, tangents: Sequence[Value], names: Sequence[str]) -> Values | str:
     """The tangents of a node's results, or why it has none. An absent tangent is None. Those of a
     pointwise op's operands must have the shape and the dtype of its result."""
-    operands: list[Value] = []
-    described = describe(out, node.inputs, operands), describe(out, tangents, operands)
-    key = (node.op, *described, tuple(value.type for value in node.outputs))
-    template = _PUSHFORWARDS.get(key)
-    if template is None:
-        template = _transpose(*key)
-        remember(_PUSHFORWARDS, key, template)
-    if isinstance(template, str):
-        return template
-    return template.paste(out, [*operands, *node.outputs], dict(zip(template.results, names)))
+    later: list[Value] = []
+    rest = (node.op, describe(out, tangents, later), tuple(value.type for value in node.outputs))
+    template, operands = _PUSHFORWARDS.get(out, node.inputs, node.op.takes_any_number, *rest)
+    named = dict(zip(template.results, names))
+    return template.refusal or template.paste(out, [*operands, *later, *node.outputs], named)
 
 
 class _WithoutFitting(ReverseSweep):
@@ -42,7 +34,7 @@ class _WithoutFitting(ReverseSweep):
         return share
 
 
-def _transpose(op: Op, inputs: Any, tangents: Any, outputs: Sequence[types.Type]) -> Template | str:
+def _transpose(inputs: Any, op: Op, tangents: Any, outputs: Sequence[types.Type]) -> Template:
     out, params = Builder(), list[Value]()
     args, seeds = (tuple(stand_ins(out, key, params)) for key in (inputs, tangents))
     results = tuple(Value(type_, "result") for type_ in outputs)
@@ -51,10 +43,10 @@ def _transpose(op: Op, inputs: Any, tangents: Any, outputs: Sequence[types.Type]
     wanted = tuple(seed.type.holds_tensor for seed in seeds)
     pullback, operands = pullback_for(out, Node(op, args, results), dummies, wanted)
     if pullback.refusal:
-        return pullback.refusal
+        return pullback
     env = dict(zip(pullback.params, operands))
-    out.paste((*pullback.forward, *pullback.backward), env)
-    shares = [env.get(share, share) for share in pullback.shares]
+    out.paste(pullback.code, env)
+    shares = [env.get(share, share) for share in pullback.results]
     if op.broadcasts:
         shares = [fitted(out, share, arg) for share, arg in zip(shares, args)]
 
@@ -69,9 +61,9 @@ def _transpose(op: Op, inputs: Any, tangents: Any, outputs: Sequence[types.Type]
         sweep.accumulate(share, sweep.share(seed))
     sweep.sweep(linear.nodes)
     if sweep.obstacles:
-        return f"its rule uses an op that has none ({sweep.obstacles[0].cause})"
+        return _refused(f"its rule uses an op that has none ({sweep.obstacles[0].cause})")
     if op.custom and not _is_linear(linear.nodes, sweep.nodes, sweep.active):
-        return "its backward is not linear in the gradient, which forward mode needs"
+        return _refused("its backward is not linear in the gradient, which forward mode needs")
     found = [sweep.optional(sweep.take(dummy)) for dummy in dummies]
     connected = connect(sweep, known, linear.nodes, found)
     nodes = [*spliced(connected.first, linear.nodes, connected.forward), *connected.backward]
@@ -79,6 +71,13 @@ def _transpose(op: Op, inputs: Any, tangents: Any, outputs: Sequence[types.Type]
     out.paste(nodes, env)
     found = [env.get(value, value) for value in found] + [NONE] * (len(results) - len(found))
     return finish((*params, *results), out.nodes, found, {})
+
+
+_PUSHFORWARDS = Templates(_transpose)
+
+
+def _refused(cause: str) -> Template:
+    return Template((), (), (), cause)
 
 
 def _is_linear(nodes: Sequence[Node], transposed: Sequence[Node], active: set[Value]) -> bool:

@@ -48,7 +48,6 @@ class SparingConnector(Connector):
         hoisted = [node for nodes in self._hoister.joining.values() for node in nodes]
         self._read = {*self.needed, *used_in(hoisted)}  # What backward read before any moved.
         self._paid: set[Value] = set()  # Saved anyway, under another name.
-        self._segmented: dict[Node, list[Node]] = {}  # By the backward loop that they replace.
         self._replaying = False  # Whether the current block lies in a checkpointed loop.
         self._innermost_loop = 0  # The depth of its body.
 
@@ -138,7 +137,7 @@ class SparingConnector(Connector):
         if replay is None:
             return [self._taped(node)]
         done = checkpoint(node, nodes, mirror, replay)
-        self._segmented[mirror] = done.backward
+        self.replaced[mirror] = done.backward
         self.needed.update(used_in([*done.backward, *done.prologue]))
         kept.prologue[:0] = done.prologue
         kept.aliases.update(done.aliases)
@@ -154,9 +153,6 @@ class SparingConnector(Connector):
         return [*kept.saved, *(available if depth else ())]
 
     # Backward
-
-    def attach(self, nodes: Sequence[Node]) -> list[Node]:
-        return super().attach([n for node in nodes for n in self._segmented.get(node, (node,))])
 
     def _served(self, backward: Sequence[Node], kept: Kept) -> list[Node]:
         nodes = super()._served(backward, kept)

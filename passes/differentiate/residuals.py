@@ -1,12 +1,13 @@
 """Decides what forward keeps for backward, and carries it out of branches and loops.
 
 A loop appends each value to a tape, and a branch yields it as an extra result. What they give is
-then an ordinary value of the block around them, so the same step serves every depth.
+then an ordinary value of the block around them, so the same step serves every depth. Values that
+have come far travel on in one tuple, so that no block pays for each value of all those inside it.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,13 +17,14 @@ from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.deadcode import prune
 from irc.ir.nodes import NONE, ZERO, Block, Constant, Node, Value, literal, used_in, walk
-from irc.ir.op import CAST, IF, Sharing
+from irc.ir.op import CAST, IF, TUPLE, TUPLE_UNPACK, Sharing
 from irc.passes.differentiate.reverse import MIRRORS, ReverseSweep
 from irc.passes.differentiate.shares import leader_for
 from irc.passes.differentiate.tapes import counting_down, tape, trip_count, with_carries
 
 # What an arm yields for the other arm's values of these types. All others become optional.
 _BLANKS = {types.INT: ZERO, types.BOOL: literal(False), types.FLOAT: literal(0.0)}
+_MOST_CROSSINGS = 3  # The blocks that a value leaves on its own. Few programs nest any deeper.
 
 
 class Connected(NamedTuple):
@@ -75,6 +77,8 @@ class Connector:
                 self.queries[subject].append(query)
         self.kept: dict[Block, Kept] = {}
         self.renamed: dict[Value, Value] = {}
+        self.replaced: dict[Node, list[Node]] = {}  # What stands in place of each backward loop.
+        self._crossings: Counter[Value] = Counter()  # The blocks that each has been carried out of.
 
     def keep(self, block: Block, depth: int, loop: int | None) -> Kept:
         """`loop` is the depth of the outermost loop body around the block, if there is one."""
@@ -95,7 +99,19 @@ class Connector:
         kept.saved = [value for value in available if value not in recomputed]
         if self.queries:
             self._answer(kept, inputs, nodes, self._holders(kept, available, depth))
+        if depth:
+            self._bundle(block, kept)
         return kept
+
+    def _bundle(self, block: Block, kept: Kept) -> None:
+        far = tuple(value for value in kept.saved if self._crossings[value] >= _MOST_CROSSINGS)
+        if len(far) < 2:
+            return
+        last, bundle = block.nodes[-1], Value(types.tuple_of(v.type for v in far), "kept")
+        kept.changes.setdefault(last, [last]).append(Node(TUPLE, far, (bundle,), last.origin))
+        unpack = Node(TUPLE_UNPACK, (bundle,), far, last.origin and last.origin.derived())
+        kept.prologue.insert(0, unpack)
+        kept.saved = [v for v in kept.saved if self._crossings[v] < _MOST_CROSSINGS] + [bundle]
 
     def _extend(self, block: Block, kept: Kept) -> None:
         """Where a subclass adds nodes to forward."""
@@ -182,6 +198,7 @@ class Connector:
                 if output is None or output.type.erased is not value.type.erased:
                     blank = _BLANKS.get(value.type, NONE)
                     output = Value(types.join(value.type, blank.type), value.name)
+                    self._crossings[output] = self._crossings[value] + 1
                     outputs.append(output)
                     yields[side].append(value)
                     yields[1 - side].append(blank)
@@ -206,14 +223,19 @@ class Connector:
         """The loop, with a tape for each value that its body keeps."""
         (body,), mirror = loop.blocks, self.mirrors[loop]
         counter, trips, kept = body.inputs[0], mirror.inputs[0], self.kept[body]
-        forward, backward = Builder(), Builder()
-        forward.origin, backward.origin = loop.origin, mirror.origin
-        index = counting_down(backward, trips, mirror.blocks[0].inputs[0], counter.name)
-        kept.aliases[counter] = index
+        forward, before, backward = Builder(), Builder(), Builder()
+        forward.origin, before.origin, backward.origin = loop.origin, mirror.origin, mirror.origin
+        if kept.saved or counter in self.needed:
+            step = mirror.blocks[0].inputs[0]
+            index = kept.aliases[counter] = counting_down(
+                before, backward, trips, step, counter.name
+            )
+            self.replaced[mirror] = [*before.nodes, mirror]
         carries = [tape(forward, value) for value in kept.saved]
         for value, (*_, full) in zip(kept.saved, carries):
             kept.aliases[value] = backward.call("aten::__getitem__", full, index, name=value.name)
             self.needed.add(full)
+            self._crossings[full] = self._crossings[value] + 1
         carries += trip_count(forward, loop, trips)
         kept.prologue[:0] = backward.nodes
         return with_carries(loop, (*self._nodes_of(body), *forward.nodes), carries)
@@ -225,7 +247,7 @@ class Connector:
     def attach(self, nodes: Sequence[Node]) -> list[Node]:
         """Backward nodes, with each mirroring block reading what was kept for it."""
         result = []
-        for node in nodes:
+        for node in [new for old in nodes for new in self.replaced.get(old, (old,))]:
             if node.blocks:
                 mirrored = node.attr(MIRRORS)
                 sources = mirrored.blocks if mirrored else (None,) * len(node.blocks)

@@ -9,13 +9,15 @@ from irc.errors import Error, nearest
 from irc.ir import op as ops
 from irc.ir import types
 from irc.ir.builder import Arm, Builder
-from irc.ir.nodes import FALSE, NONE, TRUE, Block, Literal, Node, Value, Values, walk
+from irc.ir.dataflow import definitions
+from irc.ir.nodes import FALSE, NONE, TRUE, Block, Literal, Node, Value, Values
 from irc.ir.op import TABLE, Sharing, View
 from irc.ops.copies import Step, encode
 from irc.passes.differentiate.accumulators import Accumulators, Level
 from irc.passes.differentiate.facts import Facts
 from irc.passes.differentiate.rules import pullback_for
 from irc.passes.differentiate.shares import Form, Share, gradient_name, parts
+from irc.passes.requires_grad import feeding
 from irc.script.templates import run_script
 
 MIRRORS = "mirrors"  # The attribute that leads from a backward branch or loop to the forward one.
@@ -24,8 +26,7 @@ _LONGEST_PATH = 16
 
 class ReverseSweep(Accumulators):
     def __init__(self, inputs: Sequence[Value], nodes: Sequence[Node], active: set[Value]) -> None:
-        defs = {value: node for node in walk(nodes) for value in node.outputs}
-        super().__init__(Facts(inputs, nodes), active, defs)
+        super().__init__(Facts(inputs, nodes), active, definitions(nodes))
         self.extras: dict[Node, list[Node]] = {}  # What rules add to forward, after each node.
         self.obstacles: list[Error] = []
         self._forms: dict[Node, dict[int, Form]] = {}
@@ -144,8 +145,8 @@ class ReverseSweep(Accumulators):
         env = dict(zip(pullback.params, operands))
         if pullback.forward:
             self._extend_forward(node, pullback.forward, env)
-        pairs = [pair for pair in zip(pullback.shares, node.inputs) if pair[0] is not NONE]
-        self.paste(pullback.backward, env, {share: gradient_name(v) for share, v in pairs})
+        pairs = [pair for pair in zip(pullback.results, node.inputs) if pair[0] is not NONE]
+        self.paste(pullback.nodes, env, {share: gradient_name(v) for share, v in pairs})
         for share, operand in pairs:
             share = env.get(share, share)
             if operand.type.kind == "Optional":
@@ -180,7 +181,9 @@ class ReverseSweep(Accumulators):
             return False
         assert node.op.accumulate
         args = (self.dense(total, base), share.value, *node.inputs)
-        (value,) = run_script(self, node.op.accumulate, args, named=[gradient_name(base)])
+        (value,) = run_script(
+            self, node.op.accumulate, args, named=[gradient_name(base)], any_number=True
+        )
         self.level.totals[base] = Share(value, self.either(total.present, share.present))
         return True
 
@@ -248,7 +251,9 @@ class ReverseSweep(Accumulators):
             arm = self.capture(partial(self._pull_block, levels[-1], body, carried))
             return arm, [levels[-1].totals.get(primal) for primal in primals]
 
-        params, arm, shares = self.settle(forms, primals, seeds, trip)
+        params, arm, shares = self.settle(
+            forms, primals, seeds, trip, lambda carried: feeding(node, carried) & self.active
+        )
         level = levels[-1]
         assert level.carried is not None
         # Each carry: its form and parameters, and its share and primal before and after a trip.

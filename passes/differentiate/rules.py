@@ -11,52 +11,47 @@ from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.deadcode import prune
 from irc.ir.nodes import NONE, Node, Value, Values, literal, used_in, walk
-from irc.ir.op import TABLE, Op, remember
+from irc.ir.op import Op
 from irc.ops import gradients
 from irc.script.calls import as_value
 from irc.script.expressions import Closure
 from irc.script.interpreter import Interpreter
 from irc.script.language import Unsupported
 from irc.script.source import source_of
-from irc.script.templates import describe, refusal, stand_ins
-
-_PULLBACKS: dict[tuple[Any, ...], Pullback] = {}
-TABLE.caches.append(_PULLBACKS)
+from irc.script.templates import Template, Templates, describe, refusal, stand_ins
 
 
 @attrs.frozen
-class Pullback:
-    """A rule's code. Its parameters are the node's operands, its results and their gradients."""
+class Pullback(Template):
+    """A rule's code. Its parameters are the node's operands, its results and their gradients. It
+    has one result for each operand: None where that gets no gradient."""
 
-    params: Values
-    forward: tuple[Node, ...]  # What the rule computes for backward, beside the node itself.
-    backward: tuple[Node, ...]
-    shares: Values  # One for each operand: None where it gets no gradient.
-    refusal: str | None
+    forward: tuple[Node, ...] = ()  # What the rule computes for backward, beside the node itself.
+
+    @property
+    def code(self) -> tuple[Node, ...]:
+        return self.forward + self.nodes
 
 
 def pullback_for(
     out: Builder, node: Node, grads: Values, wanted: tuple[bool, ...]
 ) -> tuple[Pullback, list[Value]]:
     """The code for a node, and the values for its parameters. Absent `grads` are None."""
-    operands: list[Value] = []
-    inputs = describe(out, node.inputs, operands)
-    operands += node.outputs
+    later = list(node.outputs)
     if len(grads) == 1 and grads[0].type.kind == "Tensor":
         given = (types.required(node.outputs[0].type),)
-        operands += grads
+        later += grads
     else:
-        given = describe(out, grads, operands)
-    key = (node.op, inputs, tuple([value.type for value in node.outputs]), given, wanted)
-    pullback = _PULLBACKS.get(key)
-    if pullback is None:
-        pullback = _specialize(*key)
-        remember(_PULLBACKS, key, pullback)
-    return pullback, operands
+        given = describe(out, grads, later)
+    op, outputs = node.op, tuple([value.type for value in node.outputs])
+    pullback, operands = _PULLBACKS.get(
+        out, node.inputs, op.takes_any_number, op, outputs, given, wanted
+    )
+    return pullback, operands + later
 
 
 def _specialize(
-    op: Op, inputs: tuple[Any, ...], outputs: Any, given: tuple[Any, ...], wanted: tuple[bool, ...]
+    inputs: tuple[Any, ...], op: Op, outputs: Any, given: tuple[Any, ...], wanted: tuple[bool, ...]
 ) -> Pullback:
     assert op.rule
     out, params = Builder(), list[Value]()
@@ -77,7 +72,7 @@ def _specialize(
     listed = len(out.nodes)
     returned = interpreter.call(op.rule, args)
     if out.raised:
-        return Pullback((), (), (), (), refusal(out.nodes) or "its rule raises an exception")
+        return Pullback((), (), (), refusal(out.nodes) or "its rule raises an exception")
     if not (isinstance(returned, tuple) and isinstance(returned[-1], Closure)):
         raise source.error(source.tree, "a rule ends in `return result, backward`")
     *computed, backward = returned
@@ -98,7 +93,7 @@ def _specialize(
     except Unsupported as error:
         raise source.error(backward.tree, str(error)) from None
     if out.raised:
-        return Pullback((), (), (), (), refusal(out.nodes) or "its rule raises an exception")
+        return Pullback((), (), (), refusal(out.nodes) or "its rule raises an exception")
     shares = [share if want else NONE for share, want in zip(shares, wanted)]
     if op.custom and not op.pointwise:  # As autograd does for a `Function`.
         shares = [fitted(out, share, arg) for share, arg in zip(shares, args)]
@@ -107,7 +102,10 @@ def _specialize(
     second.paste(prune(out.nodes, shares), known, interpreter.names)
     shares = [known.get(share, share) for share in shares]
     extras = prune(first.nodes, [*shares, *used_in(second.nodes)])
-    return Pullback(tuple(params), extras, tuple(second.nodes), tuple(shares), None)
+    return Pullback(tuple(params), tuple(second.nodes), tuple(shares), forward=extras)
+
+
+_PULLBACKS = Templates(_specialize)
 
 
 def _arguments(

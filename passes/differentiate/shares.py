@@ -12,7 +12,7 @@ from typing import NamedTuple
 import attrs
 
 from irc.ir import types
-from irc.ir.builder import Arm, Builder
+from irc.ir.builder import PATIENCE, Arm, Builder
 from irc.ir.nodes import FALSE, NONE, TRUE, Attributes, Value, Values, literal
 from irc.ir.op import Op
 from irc.ops import gradients
@@ -113,15 +113,20 @@ class ShareBuilder(Builder):
         primals: Values,
         first: Sequence[Share | None],
         trip: Callable[[list[Share | None]], tuple[Arm, list[Share | None]]],
+        linked: Callable[[list[Value]], set[Value]],
         suffix: str = "grad",
     ) -> tuple[dict[int, Share], Arm, list[Share | None]]:
         """Build a loop's body until the `forms` of its carried shares stop widening. `trip` gets
-        the parameters, and gives the body and what it hands on. So does this, for the last try."""
-        shares = list(first)
+        the parameters, and gives the body and what it hands on. So does this, for the last try.
+        `linked` gives all that the shares of some carries can reach."""
+        shares, attempts = list(first), 0
         while True:
             for i, share in enumerate(shares):
                 if share and i not in forms:
                     forms[i] = Form.of(share, primals[i])
+            if (attempts := attempts + 1) == PATIENCE:
+                found = linked([primals[i] for i in forms])
+                forms |= {i: Form.widest(v) for i, v in enumerate(primals) if v in found}
             for i, form in forms.items():
                 form.start_with(first[i], primals[i])
             params = {i: forms[i].params(gradient_name(primals[i], suffix)) for i in sorted(forms)}
@@ -145,7 +150,15 @@ class Form:
     def of(share: Share, primal: Value) -> Form:
         whole = gradients.gradient_type(primal.type)
         type_ = whole if whole.kind == "Tensor" else types.required(share.value.type)
+        if (
+            type_.length is not None and primal.type.length is None
+        ):  # It would only cost another attempt.
+            type_ = types.list_of(type_.item)
         return Form(type_, share.present is not TRUE)
+
+    @staticmethod
+    def widest(primal: Value) -> Form:
+        return Form(types.optional(gradients.gradient_type(primal.type)), flagged=True)
 
     def widen(self, share: Share | None) -> bool:
         """Make room for what a trip hands on, and say whether that changed anything."""

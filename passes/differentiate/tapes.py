@@ -55,6 +55,8 @@ def counted_loop(
     return with_carries(bare, nodes, carries)
 
 
-def counting_down(out: Builder, trips: Value, step: Value, name: str) -> Value:
-    """The forward trip that a backward loop undoes at `step`."""
-    return out.call("aten::sub", out.call("aten::sub", trips, ONE, name="last"), step, name=name)
+def counting_down(before: Builder, body: Builder, trips: Value, step: Value, name: str) -> Value:
+    """The forward trip that a backward loop undoes at `step`. `before` is in front of that loop."""
+    return body.call(
+        "aten::sub", before.call("aten::sub", trips, ONE, name="last"), step, name=name
+    )

@@ -25,7 +25,7 @@ def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
     updates. With `guard_overlap`, it checks that no written input shares memory with another."""
     guarded = graph.written  # By an earlier run of this pass.
     graph = Expander(False, _hides_writes).run(graph)
-    whole = graph.outputs[: len(graph.outputs) - len(graph.updates)]
+    whole = graph.own_outputs
     graph = without_dead_code(flatten_outputs(graph))  # A tuple would tie all its items together.
     depths = {
         _depth(value.type)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from irc.ir import types
+from irc.ir.dataflow import closure
 from irc.ir.nodes import Graph, Node, Value, Values
 from irc.ir.op import CAST, Sharing
 from irc.ir.types import Type
@@ -147,10 +148,4 @@ class Conflicts(Ownership):
                 if self.holds_level(first) and self.holds_level(second):
                     neighbours[first].append(second)
                     neighbours[second].append(first)
-        found = {conflict.value for conflict in self.found}
-        pending = list(found)
-        while pending:
-            fresh = set(neighbours[pending.pop()]) - found
-            found |= fresh
-            pending += fresh
-        return found
+        return closure((conflict.value for conflict in self.found), neighbours.__getitem__)

@@ -6,16 +6,15 @@ most of what is computed from them.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
+from irc.ir.dataflow import flows, grouped
 from irc.ir.emitter import constant
 from irc.ir.nodes import ONE, ZERO, Constant, Graph, Node, Value
 from irc.ir.op import IF, LOOP, Layout, Sharing, View
 from irc.ir.rewrite import Rewriter
 from irc.passes import guards
 from irc.passes.functionalize.conflicts import DETACHES, Conflicts
-from irc.passes.requires_grad import flows
 
 _ROW_MAJOR_FORMATS = (None, 0, 1)  # The default, contiguous_format and preserve_format.
 
@@ -26,10 +25,8 @@ class Layouts:
         self.assumed: dict[Value, None] = {}  # The inputs that must be contiguous.
         self._inputs = set(conflicts.graph.inputs)
         self._ordered: set[Value] = set()
-        self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
-        for node in conflicts.live.position:
-            for source, target in flows(node) if node.op in (IF, LOOP) else ():
-                self._sources[target].append(source)
+        control = (node for node in conflicts.live.position if node.op in (IF, LOOP))
+        self._sources = grouped((to, source) for node in control for source, to in flows(node))
 
     def is_contiguous(self, value: Value) -> bool:
         node = self.defs.get(value)
@@ -52,9 +49,8 @@ class Layouts:
                 inputs.append(value)
             elif node and not node.blocks:
                 follows = node.op.layout is Layout.FOLLOWS or node.op.sharing is Sharing.HOLDS
-                if not (follows or node.op.layout is Layout.ROW_MAJOR) or not _row_major_format(
-                    node
-                ):
+                ordered = follows or node.op.layout is Layout.ROW_MAJOR
+                if not (ordered and _row_major_format(node)):
                     return False
                 operands = node.inputs if follows else ()
             for operand in operands:
