@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support.engines import ENGINES, assert_same
+from support.engines import ALL_ENGINES, ENGINES, assert_same
 from support.programs import graph_of
 from support.samples import bind, declared_ops, graph_text, sample_texts
 from torch import nn
@@ -55,6 +55,9 @@ DISTRIBUTIONS = {
     "random_": lambda x: x.clone().random_(3, 6),
     "multinomial": lambda x: (x[:3] * torch.arange(3)).multinomial(20000, True),
     "multinomial_once": lambda x: (x[:, None] * torch.arange(4)).multinomial(2)[:, 1],
+    "poisson": lambda x: torch.poisson(x * 9),
+    "binomial": lambda x: torch.binomial(torch.full_like(x, 6), x),
+    "gamma": torch._standard_gamma,
     "dropout": lambda x: functional.dropout(x, 0.2),
     "dropout1d": lambda x: functional.dropout1d(x.view(1, -1, 2), 0.2),
     "alpha_dropout": lambda x: functional.alpha_dropout(x, 0.2, True),
@@ -70,6 +73,22 @@ def test_distribution_is_that_of_pytorch(draw):
     places = torch.cat([ours, theirs]) + 1e-9
     distance = (torch.searchsorted(ours, places) - torch.searchsorted(theirs, places)).abs().max()
     assert distance / len(x) < 0.025
+
+
+@pytest.mark.parametrize("load", ALL_ENGINES.values(), ids=ALL_ENGINES)
+def test_a_gamma_draw_moves_with_its_parameters(load):
+    def draw(shape, rate):
+        return torch.distributions.Gamma(shape, rate).rsample()
+
+    shape = torch.tensor([0.05, 0.5, 1, 3, 40, 1e4], dtype=torch.float64).repeat(50)
+    rate = torch.full_like(shape, 2)
+    gradient = irc.differentiate(traced(draw, shape.requires_grad_(), rate.requires_grad_()))
+    found, by_shape, by_rate = load(gradient.joint)(shape, rate, torch.ones_like(shape))
+    assert_same(by_rate, -found / rate)
+    want = torch._standard_gamma_grad(shape, found * rate) / rate
+    torch.testing.assert_close(by_shape, want, rtol=2e-3, atol=0)  # PyTorch's own error.
+    with pytest.raises(irc.Error, match="no derivative"):
+        irc.differentiate(gradient.joint)
 
 
 def test_seed_repeats_the_draws():

@@ -64,7 +64,8 @@ def test_every_schema_is_one_of_pytorch():
 
 def test_every_tensor_op_with_a_rule_or_a_decomposition_has_samples():
     def unsampled(name):
-        return "empty" in name or name == "aten::cuda"
+        # PyTorch only approximates the last. test_draws.py checks it.
+        return "empty" in name or name in ("aten::cuda", "aten::_standard_gamma_grad")
 
     def needs_samples(op):
         makes_tensors = any(result.type.holds_tensor for result in op.schema.results)
@@ -121,6 +122,7 @@ def _held_constant(op):
     is_loss = "loss" in op.name or "entropy" in op.name
     refused = {"weight", "pos_weight"} if is_loss else set()
     refused |= {"target"} if op.name == "aten::soft_margin_loss" else set()
+    refused |= {"weight"} if "forward_only" in op.name else set()
     refused |= {"attn_mask"} if "flash" in op.name else set()
     return op.fixed_at | {i for i, p in enumerate(op.schema.parameters) if p.name in refused}
 

@@ -177,6 +177,19 @@ def test_torch_and_math(script):
     agrees(program, (t(3),))
 
 
+def test_methods_that_are_not_plain_ops():
+    def script(x):
+        steps = (x * 3).long().double() + x.float().int() + x.bool() + torch.ones(1, 3)[0]
+        return x.where(x > 0, x * steps) + x.exp().polygamma(1)
+
+    def program(x):
+        return torch.ops.mylib.smooth(x)
+
+    irc.rule("mylib::smooth")(script)
+    x = t(3)
+    assert_same(gradients(parsed(program), x), torch.autograd.grad(script(x).sum(), x), 1e-7)
+
+
 def test_a_decomposition_that_draws_is_not_merged():
     @irc.rule("mylib::smooth")
     def noisy(x):

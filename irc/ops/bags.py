@@ -6,7 +6,7 @@ from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ir.types import tensor
-from irc.ops.registry import rule
+from irc.ops.registry import decomposition, rule
 from irc.script import Rule, Tensor, aten, original
 
 _SUM, _MEAN, _MAX = range(3)
@@ -99,3 +99,18 @@ def reduced_rows(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any
     if mode == _MEAN:
         sums = sums / sizes.clamp_min(1).unsqueeze(1)
     return sums, bags, sizes, sizes.clone()
+
+
+@decomposition(
+    *(
+        f"aten::{name}({_BAG}, int padding_idx=-1) -> {_BAG_RESULTS}"
+        for name in ("_embedding_bag", "_embedding_bag_forward_only")
+    ),
+    fixed=("indices", "offsets"),
+    results=1,
+    samples=f"{_BAGS}, 1; {_BAGS}, 2",
+)
+def with_plain_padding(*operands: Any) -> Any:
+    """Here a negative `padding_idx` stands for none."""
+    padding_idx = operands[-1]
+    return aten.embedding_bag(*operands[:-1], padding_idx if padding_idx >= 0 else None)

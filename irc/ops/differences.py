@@ -13,7 +13,7 @@ from irc.ops.inference import of_rank
 from irc.ops.promotion import as_float
 from irc.ops.reducing import listed
 from irc.ops.registry import declare, decomposition, unary
-from irc.script import Tensor, aten, is_tensor, known, some
+from irc.script import Tensor, aten, is_list, is_tensor, some
 
 
 def _steps(self: Tensor, dim: int) -> Tensor:
@@ -87,16 +87,13 @@ def _slopes(self: Tensor, spacing: Any, dim: int, edge_order: int) -> Tensor:
 
 
 def _gradient(self: Tensor, spacing: Any, dim: Any, edge_order: int) -> list[Tensor]:
-    if _is_list(dim):
+    if is_list(dim):
         dims = dim
     else:
         dims = list(range(self.dim())) if dim is None else listed(dim)
-    if not _is_list(spacing):
+    if not is_list(spacing):
         spacing = [1.0 if spacing is None else float(spacing)] * len(dims)
     return [_slopes(as_float(self), step, at, edge_order) for at, step in zip(dims, spacing)]
-
-
-_is_list = known(lambda type_: type_.kind == "List")
 
 
 def _gradient_schema(overload: str, *parameters: str) -> str:

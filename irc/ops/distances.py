@@ -12,7 +12,7 @@ from irc.ops.registry import decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, internal, original, prim
 
 # The values of cdist's `compute_mode`. By default it uses a product only for many points.
-_BY_SIZE, _ALWAYS_PRODUCT, _NEVER_PRODUCT = range(3)
+_BY_SIZE, ALWAYS_PRODUCT, _NEVER_PRODUCT = range(3)
 _MANY_POINTS = 25
 
 
@@ -25,7 +25,7 @@ def _by_product(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> b
     mode = _BY_SIZE if compute_mode is None else int(compute_mode)
     if p != 2 or mode == _NEVER_PRODUCT:
         return False
-    return mode == _ALWAYS_PRODUCT or max(x1.size(-2), x2.size(-2)) > _MANY_POINTS
+    return mode == ALWAYS_PRODUCT or max(x1.size(-2), x2.size(-2)) > _MANY_POINTS
 
 
 def _divided(self: Tensor, distance: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ from irc.ops.promotion import dtype_or
 from irc.ops.registry import Declaration, declare, decomposition
 from irc.script import Scalar, Tensor, aten, is_tensor, operator
 
-_DRAW: dict[str, Any] = {"random": True, "differentiable": False}
-_GENERATOR = "Generator? generator=None"
+DRAW: dict[str, Any] = {"random": True, "differentiable": False}
+GENERATOR = "Generator? generator=None"
 _INTEGERS = OPTIONS.replace("dtype=None", "dtype=long")
 
 declare("aten::manual_seed(int seed) -> ()", effect=True, differentiable=False)
@@ -43,7 +43,7 @@ def _declare_floats(name: str) -> None:
         f"aten::{name}.generator(SymInt[] size, *, Generator? generator, {OPTIONS}) -> Tensor",
         typing=_sized(0),
         samples="[2, 3]; [], generator=None, dtype=7",
-        **_DRAW,
+        **DRAW,
     )
 
     @decomposition(
@@ -52,7 +52,7 @@ def _declare_floats(name: str) -> None:
         " -> Tensor",
         typing=like,
         samples="T(2, 3); I(2), generator=None, dtype=6",
-        **_DRAW,
+        **DRAW,
     )
     def alike(self: Tensor, *options: Any) -> Tensor:
         dtype, device = _options_of(self, options)
@@ -68,7 +68,7 @@ declare(
     f"{_INTEGERS}) -> Tensor",
     typing=_sized(2),
     samples="1, 4, [2]; 1, 4, [2], generator=None, dtype=7",
-    **_DRAW,
+    **DRAW,
 )
 
 
@@ -78,7 +78,7 @@ declare(
     " -> Tensor",
     typing=_sized(1),
     samples="4, [2]; 4, [2], generator=None, dtype=None",
-    **_DRAW,
+    **DRAW,
 )
 def randint(high: int, size: list[int], *options: Any) -> Tensor:
     return aten.randint(0, high, size, dtype=options[-4], device=options[-2])
@@ -91,7 +91,7 @@ def randint(high: int, size: list[int], *options: Any) -> Tensor:
     f"Generator? generator, {LIKE_OPTIONS}) -> Tensor",
     typing=like,
     samples="T(2), 1, 4; T(2), 1, 4, generator=None",
-    **_DRAW,
+    **DRAW,
 )
 def randint_between(self: Tensor, low: int, high: int, *options: Any) -> Tensor:
     dtype, device = _options_of(self, options)
@@ -108,7 +108,7 @@ def randint_between(self: Tensor, low: int, high: int, *options: Any) -> Tensor:
     ),
     typing=like,
     samples="T(2), 4; T(2), L(3); T(2), 4, generator=None; T(2), L(3), generator=None",
-    **_DRAW,
+    **DRAW,
 )
 def randint_like(self: Tensor, high: Any, *options: Any) -> Tensor:
     return aten.randint_like(self, 0, int(high), dtype=options[-5], device=options[-3])
@@ -119,7 +119,7 @@ def randint_like(self: Tensor, high: Any, *options: Any) -> Tensor:
     f"aten::randperm.generator(SymInt n, *, Generator? generator, {_INTEGERS}) -> Tensor",
     typing=made_of_rank(1, DType.Long),
     samples="4; 0, generator=None, dtype=7",
-    **_DRAW,
+    **DRAW,
 )
 def randperm(n: int, *options: Any) -> Tensor:
     order = aten.rand([n], dtype=DType.Double, device=options[-2]).argsort()
@@ -137,10 +137,10 @@ def _unit(self: Tensor) -> Tensor:
 def _refills(name: str, parameters: str, samples: str) -> Callable[[Script], Declaration]:
     """Declare an op that gives a tensor like `self`. Its in-place form follows from that."""
     return decomposition(
-        f"aten::{name}(Tensor self, {parameters}*, {_GENERATOR}) -> Tensor",
+        f"aten::{name}(Tensor self, {parameters}*, {GENERATOR}) -> Tensor",
         typing=same,
         samples=samples,
-        **_DRAW,
+        **DRAW,
     )
 
 
@@ -170,9 +170,9 @@ def normal_like(self: Tensor, mean: float, std: float, generator: Any) -> Tensor
 
 
 declare(
-    f"aten::normal_(Tensor(a!) self, float mean=0., float std=1., *, {_GENERATOR}) -> Tensor(a!)",
+    f"aten::normal_(Tensor(a!) self, float mean=0., float std=1., *, {GENERATOR}) -> Tensor(a!)",
     functional="aten::normal_functional",
-    **_DRAW,
+    **DRAW,
 )
 
 
@@ -209,34 +209,34 @@ def random_below(self: Tensor, high: int, generator: Any) -> Tensor:
 
 
 @decomposition(
-    f"aten::normal.Tensor_float(Tensor mean, float std=1., *, {_GENERATOR}) -> Tensor",
-    f"aten::normal.float_Tensor(float mean, Tensor std, *, {_GENERATOR}) -> Tensor",
-    f"aten::normal.Tensor_Tensor(Tensor mean, Tensor std, *, {_GENERATOR}) -> Tensor",
+    f"aten::normal.Tensor_float(Tensor mean, float std=1., *, {GENERATOR}) -> Tensor",
+    f"aten::normal.float_Tensor(float mean, Tensor std, *, {GENERATOR}) -> Tensor",
+    f"aten::normal.Tensor_Tensor(Tensor mean, Tensor std, *, {GENERATOR}) -> Tensor",
     typing=lambda *operands: tensor(None, shape_of(operands[:2])),
     samples="T(3), 2.0; 1.0, T(3, low=1); T(2, 1), T(3, low=1)",
-    **_DRAW,
+    **DRAW,
 )
 def normal(mean: Any, std: Any, generator: Any) -> Tensor:
     return aten.randn_like(mean + std) * std + mean
 
 
 @decomposition(
-    f"aten::normal.float_float(float mean, float std, SymInt[] size, *, {_GENERATOR}, {OPTIONS})"
+    f"aten::normal.float_float(float mean, float std, SymInt[] size, *, {GENERATOR}, {OPTIONS})"
     " -> Tensor",
     typing=_sized(2),
     samples="1.0, 2.0, [2, 3]",
-    **_DRAW,
+    **DRAW,
 )
 def normal_of_size(mean: float, std: float, size: list[int], *options: Any) -> Tensor:
     return aten.randn(size, dtype=options[-4], device=options[-2]) * std + mean
 
 
 @decomposition(
-    f"aten::multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, {_GENERATOR})"
+    f"aten::multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, {GENERATOR})"
     " -> Tensor",
     typing=lambda self, *_: tensor(DType.Long, same_rank(self).shape),
     samples="T(2, 4, low=1), 3; T(3, low=1), 5, True",
-    **_DRAW,
+    **DRAW,
 )
 def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: Any) -> Tensor:
     weights = self.to(DType.Double)
@@ -251,7 +251,7 @@ def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: An
 
 @decomposition(
     "aten::rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.3333333333333333, "
-    f"bool training=False, {_GENERATOR}) -> Tensor",
+    f"bool training=False, {GENERATOR}) -> Tensor",
     typing=same,
     random=True,
     samples="T(2, 3); V([0.0, -1.0]), 0.1, 0.5; T(3), 0.1, 0.5, True",

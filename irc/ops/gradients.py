@@ -90,3 +90,7 @@ def identity_rule(*_: Any) -> Rule:
         return grad
 
     return original(), backward
+
+
+def no_derivative(*_: Any) -> Rule:
+    raise NotImplementedError("it has no derivative, in PyTorch either")

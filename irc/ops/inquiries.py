@@ -6,7 +6,8 @@ from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ir.op import Sharing
-from irc.ops.registry import declare, decomposition
+from irc.ops.pointwise import alias
+from irc.ops.registry import declare, decomposition, unary
 from irc.ops.scalars import plain
 from irc.script import Tensor, aten, prim, some
 
@@ -85,3 +86,12 @@ def require(self: Any, message: str = "expected a value that is not zero") -> tu
     if bool(self == 0):
         raise RuntimeError(message)
     return ()
+
+
+@decomposition(unary("_shape_as_tensor"), differentiable=False, samples="T(2, 3)")
+def shape_as_tensor(self: Tensor) -> Tensor:
+    return aten.tensor(self.size(), dtype=DType.Long)
+
+
+alias("all", unary("_is_all_true"), differentiable=False, samples="B(2, 3); L([True])")
+alias("any", unary("_is_any_true"), differentiable=False, samples="B(2, 3); L([False])")

@@ -10,12 +10,9 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import Value
 from irc.ir.op import Script
 from irc.ir.types import Type, tensor
+from irc.ops.gradients import no_derivative
 from irc.ops.registry import Declaration, declare, decomposition, unary
-from irc.script import Rule, Tensor, aten, is_tensor
-
-
-def _no_derivative(*_: Any) -> Rule:
-    raise NotImplementedError("it has no derivative, in PyTorch either")
+from irc.script import Tensor, aten, is_tensor
 
 
 def _distinct_slices(self: Tensor, dim: int, sorts: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -46,7 +43,7 @@ def _unique(
 
     return decomposition(
         f"aten::{name}(Tensor self, {parameters}) -> ({', '.join(['Tensor'] * results)})",
-        rule=_no_derivative,
+        rule=no_derivative,
         typing=typing,
         results=1,
         samples=samples,
@@ -88,7 +85,7 @@ def _bins_type(self: Value, weights: Value, _: Value) -> Type:
 
 @declare(
     unary("bincount", "Tensor? weights=None", "SymInt minlength=0"),
-    rule=_no_derivative,
+    rule=no_derivative,
     typing=_bins_type,
     fixed=("self",),
     samples="I(5); I(0); I(3), I(3), 6",

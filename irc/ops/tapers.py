@@ -13,10 +13,11 @@ from irc.ops.registry import decomposition
 from irc.script import Tensor, aten
 
 
-def _window(name: str, shape: Script, *more: str) -> None:
-    """`shape` gives the window from a phase that runs from 0 to 1, and from `more` parameters."""
+def _window(name: str, shape: Script, *more: str, third: str = ".periodic_alpha") -> None:
+    """`shape` gives the window from a phase that runs from 0 to 1, and from `more` parameters.
+    `third` names the overload that takes one of those."""
     extras = ["bool periodic", *(f"float {parameter}" for parameter in more)]
-    overloads = ["", ".periodic", ".periodic_alpha", ".periodic_alpha_beta"][: len(extras) + 1]
+    overloads = ["", ".periodic", third, ".periodic_alpha_beta"][: len(extras) + 1]
 
     @decomposition(
         *(
@@ -52,6 +53,12 @@ def _bartlett(phase: Tensor) -> Tensor:
     return 1 - (2 * phase - 1).abs()
 
 
+def _kaiser(phase: Tensor, beta: float = 12.0) -> Tensor:
+    heights = (1 - (2 * phase - 1).square()).sqrt()
+    return (heights * beta).i0() / phase.new_full([], beta).i0()
+
+
+_window("kaiser", _kaiser, "beta", third=".beta")
 _window("hamming", _hamming, "alpha", "beta")
 _window("hann", _hann)
 _window("blackman", _blackman)

@@ -18,6 +18,7 @@ _SPREAD_SIZES = {
     f"aten::{name}"
     for name in "view reshape permute expand repeat tile flip new_zeros new_ones".split()
 }
+_FACTORIES = {f"aten::{name}" for name in "zeros ones empty rand randn".split()}
 
 
 def as_value(out: Builder, item: Any) -> Value:
@@ -51,6 +52,8 @@ def call_op(
                 return results[0] if len(results) == 1 else results
     if kind in _SPREAD_SIZES and args[1:] and all(arg.type is types.INT for arg in args[1:]):
         return call_op(out, kind, [args[0], tuple(args[1:])], keywords)
+    if kind in _FACTORIES and args and all(arg.type is types.INT for arg in args):
+        return call_op(out, kind, [tuple(args)], keywords)
     if not TABLE.overloads(kind):
         raise Unsupported(f"unknown op {kind}")
     given = [str(v.type) for v in args] + [f"{name}={v.type}" for name, v in keywords.items()]

@@ -211,17 +211,19 @@ class Evaluator(ABC):
     _get_generatorexp = _get_listcomp
 
     def _get_call(self, tree: ast.Call, env: Env) -> Any:
-        args: list[Any] = []
         if isinstance(tree.func, ast.Attribute):
-            owner, name = self._evaluate(tree.func.value, env), tree.func.attr
-            is_method = isinstance(owner, Value)
-            function = Namespace(f"aten::{name}") if is_method else member(owner, name)
-            args += [owner] * is_method
+            owner = self._evaluate(tree.func.value, env)
+            if isinstance(owner, Value):
+                args, keywords = self._arguments(tree, env)
+                return operators.method(self.out, tree.func.attr, [owner, *args], keywords)
+            function = member(owner, tree.func.attr)
         else:
             function = self._evaluate(tree.func, env)
-        args += self._spread(tree.args, env)
-        keywords = {str(word.arg): self._evaluate(word.value, env) for word in tree.keywords}
-        return self.call(function, args, keywords)
+        return self.call(function, *self._arguments(tree, env))
+
+    def _arguments(self, tree: ast.Call, env: Env) -> tuple[list[Any], Env]:
+        args = list(self._spread(tree.args, env))
+        return args, {str(word.arg): self._evaluate(word.value, env) for word in tree.keywords}
 
     def _spread(self, expressions: list[ast.expr], env: Env) -> Iterator[Any]:
         for expression in expressions:

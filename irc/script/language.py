@@ -55,6 +55,7 @@ def operator(name: str) -> Any:
 
 # Whether an argument is a tensor, in a script that serves `Scalar` overloads too.
 is_tensor = known(lambda type_: type_.kind == "Tensor")
+is_list = known(lambda type_: type_.kind == "List")
 # An optional that is not None, where nothing else would unwrap it: as a result, or in a list.
 some = macro(lambda out, optional: out.narrow(optional))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from irc.ir import types
 from irc.ir.builder import Builder
+from irc.ir.dtypes import DType
 from irc.ir.emitter import constant
 from irc.ir.nodes import NONE, ONE, Literal, Value, literal
 from irc.script.calls import as_value, call_op
@@ -44,6 +45,7 @@ _ATTRIBUTES = {
     "T": "aten::numpy_T",
     "mT": "aten::mT",
 }
+_CASTS = {dtype.name.lower(): dtype for dtype in DType}
 _MINUS_ONE, _UNIT = literal(-1), literal(1.0)
 
 
@@ -109,6 +111,17 @@ def attribute(out: Builder, value: Value, name: str) -> Any:
     if name not in _ATTRIBUTES:
         raise Unsupported(f"the attribute .{name} is not supported")
     return call_op(out, _ATTRIBUTES[name], [value])
+
+
+def method(out: Builder, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
+    """`args[0].name(...)`. Most methods are ops that take their owner first."""
+    if name in _CASTS and is_tensor(args[0]):  # `x.long()`
+        name, args = "to", [args[0], int(_CASTS[name]), *args[1:]]
+    elif name in ("where", "polygamma"):
+        if len(args) == 1:
+            raise Unsupported(f"pass the first argument of .{name} by position")
+        args = [args[1], args[0], *args[2:]]
+    return call_op(out, f"aten::{name}", args, keywords)
 
 
 def subscript(out: Builder, target: Any, index: Any) -> Any:

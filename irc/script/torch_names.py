@@ -6,7 +6,7 @@ import inspect
 import math
 from typing import Any
 
-from irc.ir.dtypes import BY_COMMON_NAME
+from irc.ir.dtypes import BY_COMMON_NAME, DType
 from irc.ir.nodes import literal
 from irc.script.language import Namespace, Unsupported
 
@@ -18,16 +18,9 @@ _PREFIXES = {
     "torch.fft": "fft_",
 }
 _MODULES = {*_PREFIXES, "torch.nn", _FUNCTIONAL, "torch.ops"}
-_OLD_DTYPES = {
-    "float": "float32",
-    "double": "float64",
-    "half": "float16",
-    "long": "int64",
-    "int": "int32",
-}
 _CONSTANTS: dict[str, Any] = {
     **{name: int(dtype) for name, dtype in BY_COMMON_NAME.items()},
-    **{old: int(BY_COMMON_NAME[name]) for old, name in _OLD_DTYPES.items()},
+    **{dtype.name.lower(): int(dtype) for dtype in DType},  # `torch.long` and its kin.
     **{name: getattr(math, name) for name in ("pi", "e", "inf", "nan")},
 }
 # The functions that take their op's operands in its order. `embedding`, for one, does not.

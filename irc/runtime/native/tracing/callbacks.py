@@ -76,9 +76,9 @@ def call_numpy(out: Recorder, node: Node, given: list[Any]) -> Any:
 
 def _allocate_results(node: Node, kernel: Callable[..., Any], given: list[Any]) -> list[View]:
     if node.op.random:  # A trial would use up random numbers.
-        sizes = next(value for value in given if isinstance(value, list))
         if leaves(given):
             raise Unsupported(f"the operands of {node.kind} depend on the run")
+        sizes = next(value for value in given if isinstance(value, list))
         empty = kernel(*[[0] if value is sizes else value for value in given])
         return [allocate(empty.dtype, sizes)]
     found = _trial(node, kernel, given)

@@ -48,3 +48,20 @@ def randn(size: list[int], *options: Any) -> Array:
 @kernel("aten::randint")
 def randint(low: int, high: int, size: list[int], *options: Any) -> Array:
     return _generator().integers(low, high, size).astype(_dtype(options), copy=False)
+
+
+@kernel("aten::poisson")
+def poisson(rates: Array, generator: None) -> Array:
+    return np.asarray(_generator().poisson(rates), rates.dtype)
+
+
+@kernel("aten::binomial")
+def binomial(count: Array, prob: Array, generator: None) -> Array:
+    return np.asarray(_generator().binomial(count.astype(np.int64), prob), count.dtype)
+
+
+@kernel("aten::_standard_gamma")
+def standard_gamma(shapes: Array, generator: None) -> Array:
+    """Never zero, as in PyTorch, so that a draw has a logarithm."""
+    draws = np.asarray(_generator().standard_gamma(shapes), shapes.dtype)
+    return np.maximum(draws, np.finfo(shapes.dtype).tiny)
