@@ -181,6 +181,15 @@ _STEPS = [
     "{x} + {x} @ {x}.mean(0).t() @ {x}.mean(0) / {x}[0].numel()",
     "{x}.slice_scatter({x}.narrow({dim}, 0, 1) * 2, {dim}, -1)",
     "torch.where({x} > 0.2, {x}, {x}[:1] * 0.5)",
+    "{x}.cumsum({dim}) / 8",
+    "{x}.tanh().cumprod({dim})",
+    "{x}.index_add({dim}, torch.arange({x}.size({dim})) // 3, {x}.sin())",
+    "{x}.gather({dim}, {x}.argmax({dim}, keepdim=True).expand_as({x})) + {x}",
+    "{x}.scatter_add({dim}, ({x} > 0) * ({x}.size({dim}) - 1), {x}.cos())",
+    "{x}.scatter_reduce({dim}, ({x} > 0) * ({x}.size({dim}) - 1), {x}.cos(), 'amax')",
+    "{x}.index_put(({x}[:, :, 0] > 0.1,), torch.ones({x}.size(2), dtype={x}.dtype))",
+    "torch.max_pool2d({x}.permute(2, 0, 1), 3, 2, 1)",
+    "{x}.unfold({dim}, min(3, int({x}.size({dim}))), 1).sum(-1)",
 ]
 
 
@@ -283,7 +292,7 @@ def test_writes_and_windows_in_a_long_loop():
             result[t] = x[t - 1 : t + 2].prod(0) + result[t - 1] * 0.5
         return result
 
-    check(smooth, (D(600, 3),), fallbacks=["aten::cumprod"])
+    check(smooth, (D(600, 3),))
 
 
 def test_sizes_that_change_in_a_short_loop():

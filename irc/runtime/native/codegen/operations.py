@@ -22,7 +22,8 @@ _PLAIN: dict[str, Callable[..., Term]] = {
     "bitwise_xor": lambda x, y: x.binary("xor", y),
     "where": lambda mask, x, y: mask.test("ne", 0).choose(x, y),
 }
-_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc")} | {"round": "roundeven"}
+_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")}
+_INTRINSICS["round"] = "roundeven"
 
 
 def cast(x: Term, source: Dtype, target: Dtype) -> Term:
@@ -58,7 +59,7 @@ def compute(name: str, dtype: Dtype, *operands: Term) -> Term:
     if name in COMPARISONS:
         return _compare(name, dtype, *operands).convert("zext", "i8")
     if name in _INTRINSICS:
-        return x.intrinsic(_INTRINSICS[name])
+        return x.intrinsic(_INTRINSICS[name], *operands[1:])
     if name in ("maximum", "minimum"):
         beats = _compare("gt" if name == "maximum" else "lt", dtype, *operands)
         return (beats | x.test("uno", x) if x.is_float else beats).choose(*operands)

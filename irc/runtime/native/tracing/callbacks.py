@@ -1,4 +1,4 @@
-"""Runs NumPy's kernels: on stand-ins to learn sizes and strides, and from native code."""
+"""Runs NumPy's kernels: on stand-ins to learn sizes, and from native code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 import irc.runtime.numpy.kernels  # noqa: F401  Registers the kernels.
 from irc.errors import Error
@@ -21,7 +20,6 @@ from irc.runtime.native.views import Role, Unsupported, View, allocate
 from irc.runtime.numpy.arrays import KERNELS
 
 MISUSE = (Error, ArithmeticError, LookupError, ValueError, TypeError)
-_ANCHOR = np.zeros(1, np.uint8)
 
 
 def kernel_of(node: Node) -> Callable[..., Any]:
@@ -42,13 +40,6 @@ def substituted(value: Any, array_of: Callable[[View], Any]) -> Any:
 def stand_ins(values: list[Any]) -> Any:
     """Arrays and numbers of the right sizes and types, which take no memory."""
     return substituted(values, lambda view: np.broadcast_to(np.ones((), view.dtype), view.shape))
-
-
-def restride(view: View, change: Callable[[Any], Any]) -> View:
-    """The view that NumPy makes. It works on an array whose elements are never read."""
-    changed = change(as_strided(_ANCHOR, view.shape, view.strides))
-    shift = changed.ctypes.data - _ANCHOR.ctypes.data if changed.size else 0
-    return view.restrided(changed.shape, changed.strides, shift)
 
 
 def call_numpy(out: Recorder, node: Node, given: list[Any]) -> Any:
