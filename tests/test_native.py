@@ -304,6 +304,96 @@ def test_sizes_that_change_in_a_short_loop():
     check(pyramid, (D(64),))
 
 
+def test_sizes_from_a_list_of_numbers():
+    def shifts(x):
+        for start in [0, 3]:
+            x = x + x[start:].sum() * x.amax([0, -1])
+        return x
+
+    check(shifts, (D(5, 2),))
+
+
+def test_each_of_many_loops_is_settled_in_its_turn():
+    class Steps(torch.nn.Module):
+        def forward(self, x):
+            for _ in range(x.size(0)):
+                x = x.sin() * 1.1
+            return x
+
+    check(torch.nn.Sequential(*(Steps() for _ in range(160))), (D(3),))
+
+
+def test_nested_loops_on_numbers_are_not_all_unrolled():
+    def count(x):
+        total = 0
+        for i in range(x.size(0)):
+            for j in range(x.size(0)):
+                for k in range(x.size(0)):
+                    for m in range(x.size(0)):
+                        total += (i + j + k + m) % 2
+        return x * total
+
+    function = native(count)
+    assert function(np.ones(60))[0][0] == 60**4 // 2
+    assert not function.fallbacks
+
+
+@pytest.mark.parametrize("lengths", [[3] * 600, [1, 2, 3] * 180], ids=["alike", "ragged"])
+def test_a_long_list_of_tensors(lengths):
+    def total(xs: List[Tensor]):  # noqa: UP006
+        result = torch.cat(xs).sum()
+        for x in xs:
+            result = result + x.sin().sum()
+        return result
+
+    xs = [D(length) for length in lengths]
+    joint = irc.compile(irc.differentiate(graph_of(total)[0]).joint, "native")
+    assert_same(run(joint, xs, torch.ones(()).double()), [total(xs), [x.cos() + 1 for x in xs]])
+    assert not joint.fallbacks
+
+
+def test_a_long_trajectory_is_sliced_and_stacked():
+    def trajectory(x):
+        states = []
+        for _ in range(3000):
+            x = x.sin() * 1.01
+            states.append(x)
+        return torch.stack(states), torch.cat(states[-2::-3], 1)
+
+    check(trajectory, (D(2, 3),))
+
+
+def test_a_list_as_long_as_the_data_says():
+    def padded(x):
+        items = [x, x * 2] * int(x[0])
+        return items[-1] * len(items)
+
+    function = native(padded)
+    assert [function(np.array([n]))[0] for n in (1, 100)] == [4, 40_000]
+    assert not function.fallbacks
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_remainders_and_signs_of_special_values(dtype):
+    def parts(x, y):
+        return x % y, x.fmod(y), x.signbit(), x.copysign(y)
+
+    x = torch.tensor([0, -0.0, 1.5, -1.5, 3, -7.25, math.inf, -math.inf, math.nan], dtype=dtype)
+    function = native(parts)
+    assert_same(run(function, x[:, None], x), [parts(x[:, None], x)], 0)
+    assert not function.fallbacks
+
+
+@pytest.mark.parametrize("kind", ["sum", "prod", "amax", "amin"])
+@pytest.mark.parametrize("include_self", [False, True])
+def test_scatter_reduce_with_repeated_rows(kind, include_self):
+    def segments(total, rows, x):
+        index = rows[:, None].expand(-1, 19)
+        return total.scatter_reduce(0, index, x, kind, include_self=include_self)
+
+    check(segments, (D(7, 19), torch.arange(30) % 5, D(30, 19)), trace=True)
+
+
 def test_a_trace_computes_its_sizes_with_tensors():
     def heads(x):
         batch, width = x.size()

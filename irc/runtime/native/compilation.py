@@ -20,8 +20,6 @@ from irc.runtime.native.tracing.interpreter import trace
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import Role, Unsupported, View
 
-# Loops whose sizes change from trip to trip can still be compiled by unrolling them.
-_UNROLLED_TRIPS = (1, 16, 512)
 _BRIEF_WORK = 20_000
 
 
@@ -36,13 +34,7 @@ class Code:
 
 def compile_graph(graph: Graph, inputs: Sequence[Any], guess: int) -> Code:
     """`inputs` have views for their arrays. Lists get room for `guess` trips of a `while` loop."""
-    for unrolled in _UNROLLED_TRIPS:
-        try:
-            out, values, called = trace(graph, inputs, unrolled, guess)
-            break
-        except Unsupported:
-            if unrolled == _UNROLLED_TRIPS[-1] or not graph.uses("prim::Loop"):
-                raise
+    out, values, called = trace(graph, inputs, guess)
     results = _outputs(out, values)
     program = out.block
     for step in (

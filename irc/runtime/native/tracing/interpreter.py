@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from irc.ir import op as ops
-from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value, walk
+from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value
 from irc.runtime.native.statements import Branch, Fail, Repeat
 from irc.runtime.native.tracing import storage
 from irc.runtime.native.tracing.callbacks import MISUSE
 from irc.runtime.native.tracing.constants import Constants
-from irc.runtime.native.tracing.lists import Lessons, Lists
+from irc.runtime.native.tracing.history import History, SitedLessons
+from irc.runtime.native.tracing.lists import Lists
 from irc.runtime.native.tracing.plain import PlainOps, Retrace
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import (
@@ -25,59 +27,72 @@ from irc.runtime.native.tracing.storage import (
     store,
 )
 from irc.runtime.native.tracing.tensors import apply_tensor_op
+from irc.runtime.native.tracing.unrolling import Unrolling, attempts
 from irc.runtime.native.views import BOOL, INT, Role, Unsupported, View, allocate
 
-_MOST_TRACINGS = 300
+_MOST_RETRIES = 300  # Without getting any further.
 _UNBOUNDED = 1 << 30  # A `while` loop is given more trips than this.
-_PLAIN_TRIPS = 64  # Loops without tensors unroll up to here, so that sizes stay known.
-_LAYER_TRIPS = 256  # And so do loops over lists of tensors, which may differ in size.
-_MOST_UNROLLED_STATEMENTS = 6000
 
 
 class _Raised(Exception):
     """The block that is being traced always fails."""
 
 
-def trace(
-    graph: Graph, inputs: Sequence[Any], unrolled: int, guess: int
-) -> tuple[Recorder, list[Any], set[str]]:
-    """The statements, the results, and the ops that call NumPy. Loops of up to `unrolled` trips
-    are unrolled, and those of an unknown count get room for `guess` trips."""
-    lessons = Lessons()
-    for _ in range(_MOST_TRACINGS):
-        lessons.changed = False
-        tracer = _Tracer(lessons, unrolled, guess)
-        try:
-            results = tracer.run(graph, inputs)
-        except Retrace:
-            continue
-        except Unsupported:
-            if not lessons.changed:
-                raise
-        if not lessons.changed:
-            return tracer.out, results, tracer.called
-    raise Unsupported("the sizes in its loops do not settle")
+def trace(graph: Graph, inputs: Sequence[Any], guess: int) -> tuple[Recorder, list[Any], set[str]]:
+    """The statements, the results, and the ops that call NumPy. Loops of an unknown count get room
+    for `guess` trips."""
+    *modest, boldest = attempts(graph, len(leaves(inputs)))
+    for unrolling in modest:
+        with suppress(Unsupported):
+            return _Tracer(unrolling, guess).run(graph, inputs)
+    return _Tracer(boldest, guess).run(graph, inputs)
 
 
 class _Tracer:
-    def __init__(self, lessons: Lessons, unrolled: int, guess: int) -> None:
-        self.lessons, self.unrolled, self.guess = lessons, unrolled, guess
+    def __init__(self, unrolling: Unrolling, guess: int) -> None:
+        self.lessons, self.unrolling, self.guess = SitedLessons(), unrolling, guess
         self.out = Recorder()
-        self.lists = Lists(self.out, lessons)
-        self.plain = PlainOps(self.lists)
-        self.constants = Constants(lessons)
+        self.lists = Lists(self.out, self.lessons)
+        self.plain = PlainOps(self.lists, guess)
+        self.constants = Constants(self.lessons)
         self.env: dict[Value, Any] = {}
         self.path: tuple[int, ...] = ()  # The trips of the enclosing unrolled loops.
         self.called: set[str] = set()
+        self.visits = 0
 
-    def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        self.plain.region = graph
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> tuple[Recorder, list[Any], set[str]]:
+        history, lessons = History(graph, self.lists, self.plain.changed), self.lessons
+        first = furthest = retries = 0
+        while retries < _MOST_RETRIES:
+            self.path, self.plain.region = (), graph
+            try:
+                for step in range(first, len(graph.nodes) + 1):
+                    if step > furthest:
+                        furthest, retries = step, 0
+                    history.begin(step > 0 and bool(graph.nodes[step - 1].blocks))
+                    if step:
+                        self._node(graph.nodes[step - 1])
+                    else:
+                        self._bind_inputs(graph, inputs)
+                results = list(map(self._get, graph.outputs))
+            except _Raised:
+                self.out.emit(Fail())
+                results = [NEVER] * len(graph.outputs)
+            except (Retrace, Unsupported):
+                if not lessons.changed:
+                    raise
+            if not lessons.changed:
+                return self.out, results, self.called
+            first, retries = history.rewind(lessons.refuted), retries + 1
+            lessons.changed, lessons.refuted = False, []
+        raise Unsupported("the sizes in its loops do not settle")
+
+    def _bind_inputs(self, graph: Graph, inputs: Sequence[Any]) -> None:
         for value, given in zip(graph.inputs, inputs):
             if value.name in graph.written:
                 self.env[value] = given  # A stored copy would not pass the writes on.
             else:
                 self._bind([value], [given])
-        return self._arm(graph, self.out.block)
 
     def _get(self, value: Value) -> Any:
         if isinstance(value, Constant):
@@ -104,15 +119,19 @@ class _Tracer:
 
     def _block(self, block: Block) -> list[Any]:
         for node in block.nodes:
-            given = list(map(self._get, node.inputs))
-            if node.op is ops.IF:
-                results = self._branch(node, given[0])
-            elif node.op is ops.LOOP:
-                results = self._loop(node, *given)
-            else:
-                results = self._apply(node, given)
-            self._bind(node.outputs, results)
+            self._node(node)
         return list(map(self._get, block.outputs))
+
+    def _node(self, node: Node) -> None:
+        self.visits += 1
+        given = list(map(self._get, node.inputs))
+        if node.op is ops.IF:
+            results = self._branch(node, given[0])
+        elif node.op is ops.LOOP:
+            results = self._loop(node, *given)
+        else:
+            results = self._apply(node, given)
+        self._bind(node.outputs, results)
 
     def _apply(self, node: Node, given: list[Any]) -> Sequence[Any]:
         op = node.op
@@ -183,30 +202,20 @@ class _Tracer:
             raise _Raised
         if condition is False or (isinstance(trips, int) and trips <= 0):
             return carried
-        site = (node, self.path)
-        if (
-            condition is True
-            and isinstance(trips, int)
-            and ("rolled", site) not in self.lessons.facts
-        ):
-            most = self._most_unrolled(node.blocks[0])
+        rolled = {("rolled", (node, self.path)), ("rolled", node)} & self.lessons.facts
+        if condition is True and isinstance(trips, int) and not rolled:
+            most = self.unrolling.most_trips(node.blocks[0], self.env)
             if trips <= most or (trips > _UNBOUNDED and most > 1):
                 return self._unroll(node, trips, most, carried)
         return self._repeat(node, trips, condition, carried)
 
-    def _most_unrolled(self, body: Block) -> int:
-        nodes = list(walk(body.nodes))
-        if not any(value.type.holds_tensor for node in nodes for value in node.outputs):
-            return max(_PLAIN_TRIPS, self.unrolled)
-        for node in nodes:
-            if node.kind == "aten::__getitem__" and not isinstance(node.inputs[1], Literal):
-                items = self.env.get(node.inputs[0])
-                if isinstance(items, (list, dict)) and leaves(items):
-                    return max(_LAYER_TRIPS, self.unrolled)
-        return self.unrolled
+    @property
+    def _effort(self) -> int:
+        """In statements. Nodes that give none take time too."""
+        return self.out.count + self.visits // 8
 
     def _unroll(self, node: Node, trips: int, most: int, carried: Sequence[Any]) -> Sequence[Any]:
-        (body,), path, start = node.blocks, self.path, self.out.count
+        (body,), path, start = node.blocks, self.path, self._effort
         for trip in range(trips):
             self.path = (*path, trip)
             self._bind(body.inputs, [trip, *carried])
@@ -214,9 +223,9 @@ class _Tracer:
             self.path = path
             if goes_on is False or trip + 1 == trips:
                 break
-            too_long = trip + 1 == most or self.out.count - start > _MOST_UNROLLED_STATEMENTS
-            if goes_on is not True or too_long:
-                self.lessons.learn("rolled", (node, path))
+            too_large = self._effort - start > self.unrolling.statements
+            if goes_on is not True or trip + 1 == most or too_large:
+                self.lessons.learn("rolled", node if too_large else (node, path))
                 raise Retrace
         return carried
 

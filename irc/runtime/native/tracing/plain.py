@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from irc.ir import op as ops
 from irc.ir.expressions import as_function
 from irc.ir.nodes import Node
-from irc.runtime.native.statements import COMPARISONS
+from irc.runtime.native.statements import COMPARISONS, Repeat
 from irc.runtime.native.tracing.lists import Lists
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import (
@@ -23,11 +23,12 @@ from irc.runtime.native.tracing.storage import (
     map_leaves,
     operand,
 )
-from irc.runtime.native.views import BOOL, DOUBLE, INT, Unsupported
+from irc.runtime.native.views import BOOL, DOUBLE, INT, Unsupported, View, allocate
 
 _ARITHMETIC = {name: name for name in ("add", "sub", "mul", "neg", "abs", *COMPARISONS)}
 _ARITHMETIC |= {f"__{name}__": f"bitwise_{name}" for name in ("and", "or", "xor", "not")}
 _ON_INTS = {"floordiv": "floor_divide", "remainder": "remainder"}
+_SHORT_LIST = 16
 _REAL = "div pow sqrt exp expm1 log log1p sin cos tan atan tanh erf".split()
 
 
@@ -48,10 +49,12 @@ def known(out: Recorder, value: Any) -> Any:
 
 
 class PlainOps:
-    def __init__(self, lists: Lists) -> None:
+    def __init__(self, lists: Lists, guess: int) -> None:
+        self.guess = guess  # At a count that depends on the run.
         self.lists, self.out, self.lessons = lists, lists.out, lists.lessons
         self.region: object = None  # The innermost block that is run or not as a whole.
         self._made: dict[int, tuple[Any, Any, object]] = {}  # Each container, its site and region.
+        self.changed: list[Any] = []  # The site of each container that has been written.
 
     def settle(self, value: Any, site: Any) -> Any:
         """Give a container that is seen for the first time its identity."""
@@ -158,9 +161,13 @@ class PlainOps:
             raise ValueError("the container is not set")
         if name in ("add", "add_", "extend"):
             rest = [self._items(rest[0])]
+        _, origin, region = self._made.get(id(container), (None, None, self.region))
+        if node.op.writes:
+            self.changed.append(container.site if isinstance(container, Tape) else origin)
         if isinstance(container, Tape):
             return self._on_tape(node, name, container, rest, site)
-        _, origin, region = self._made.get(id(container), (None, None, self.region))
+        if name == "mul" and isinstance(container, list) and isinstance(rest[0], Number):
+            return self._built(rest[0].place, lambda _: container, site)
         moves = name in ("__getitem__", "_set_item") and isinstance(rest[0], Number)
         if moves and origin is None and isinstance(container, list) and not leaves(container):
             return self._on_tape(node, name, self.lists.new(container, site), rest, site)
@@ -174,6 +181,26 @@ class PlainOps:
         places = [known(self.out, self.present(v)) for v in rest[: len(rest) - stores]]
         return _evaluate(node, [container, *places, *rest[len(places) :]])
 
+    def _built(self, trips: int | View, items: Callable[[View], list[Any]], site: Any) -> Tape:
+        """A list that a loop fills with some items for each count."""
+        tape, loop = self.lists.new([], site), Repeat(allocate(INT), trips, None, [])
+        self.lists.trips.append(trips if isinstance(trips, int) else self.guess)
+        with self.out.into(loop.body):
+            added = items(loop.counter)
+            for item in added:
+                self.lists.append(tape, item)
+        self.lists.trips.pop()
+        self.out.emit(loop)
+        tape.known = (None, trips * len(added)) if isinstance(trips, int) else None
+        return tape
+
+    def _part(self, tape: Tape, places: range, site: Any) -> Tape:
+        def item(count: View) -> list[Any]:
+            index = self.out.map("add", [self.out.map("mul", [count, places.step]), places.start])
+            return [self.lists.get(tape, Number(index))]
+
+        return self._built(len(places), item, site)
+
     def _on_tape(self, node: Node, name: str, tape: Tape, rest: list[Any], site: Any) -> Any:
         lists = self.lists
         if name == "len":
@@ -182,6 +209,10 @@ class PlainOps:
             return lists.get(tape, *rest)
         if name in ("list", "copy"):
             return lists.copy(tape, site)
+        if name == "slice" and isinstance(length := lists.length(tape), int):
+            places = _evaluate(node, [range(length), *known(self.out, rest)])
+            if len(places) > _SHORT_LIST:
+                return self._part(tape, places, site)
         if name == "_set_item":
             lists.set(tape, *rest)
         elif name in ("append", "extend", "add_"):

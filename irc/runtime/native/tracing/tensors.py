@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from itertools import groupby, pairwise
 from typing import Any
 
 import attrs
@@ -101,10 +102,27 @@ def _cat(out: Recorder, tensors: list[View], dim: Any) -> View:
     shape, start = list(parts[0].shape), 0
     shape[dim] = sum(part.shape[dim] for part in parts)
     result = allocate(dtype, shape)  # type: ignore[arg-type]
-    for part in parts:
-        out.copy(result.narrowed(dim, start, part.shape[dim]), part)
-        start += part.shape[dim]
+    for run in _evenly_spaced(parts, dim):
+        count, size = run.shape[dim : dim + 2]
+        out.copy(result.narrowed(dim, start, count * size).split(dim, count), run)
+        start += count * size
     return result
+
+
+def _evenly_spaced(views: list[View], axis: int) -> Iterator[View]:
+    """Joins each run of such views, as a tape's items are, along a new axis."""
+
+    def layout(view: View) -> tuple[Any, ...]:
+        return view.buffer, view.shape, view.strides, view.terms
+
+    for _, group in groupby(views, layout):
+        alike = list(group)
+        steps = {second.offset - first.offset for first, second in pairwise(alike)}
+        for run in [alike] if len(steps) == 1 else [[view] for view in alike]:
+            shape, strides = list(run[0].shape), list(run[0].strides)
+            shape.insert(axis, len(run))
+            strides.insert(axis, run[1].offset - run[0].offset if len(run) > 1 else 0)
+            yield run[0].restrided(shape, strides)
 
 
 def _item(dtype: Any, out: Recorder, self: View) -> Number:
