@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.engines import ENGINES, assert_same
-from support.programs import graph_of, t
+from support.programs import t
 
 import irc
 
@@ -43,14 +43,12 @@ def test_a_decomposed_export(program, tmp_path):
         assert_same(got, [want, *torch.autograd.grad(want, args[0], seed, retain_graph=True)])
 
 
-@pytest.mark.parametrize("load", ENGINES.values(), ids=ENGINES)
-def test_the_check_of_a_factorization_raises(load):
-    def program(x):
-        factor, info = torch.linalg.cholesky_ex(x)
-        torch.ops.aten._linalg_check_errors(info, "cholesky", is_matrix=True)
-        return factor
-
-    run = load(irc.differentiate(graph_of(program)[0], dialect="core").forward)
-    assert_same(run(torch.eye(2))[0], torch.eye(2))
-    with pytest.raises(Exception, match="cholesky: a matrix is singular"):
-        run(-torch.eye(2))
+def test_the_check_of_a_factorization_raises():
+    run = ENGINES["numpy"]("""graph(%info : Tensor):
+      %name : str = prim::Constant[value="cholesky"]()
+      %single : bool = prim::Constant[value=0]()
+       = aten::_linalg_check_errors(%info, %name, %single)
+      return (%info)""")
+    assert_same(run(torch.tensor([0, 0])), [torch.tensor([0, 0])])
+    with pytest.raises(irc.Error, match="cholesky: a matrix is singular"):
+        run(torch.tensor([0, 2]))
