@@ -89,6 +89,25 @@ def test_each_item_of_a_list_requires_grad_as_in_eager(backend):
     agrees(trajectory, [(x, w, 0), (x, w, 3)], backend=backend)
 
 
+def shuffled(x, w, steps: int):
+    xs, pairs, named = [x, w * 2], [(x, 0)], {"x": x}
+    maybe: list[Tensor | None] = [None]
+    for step in range(steps):
+        alias = xs if step % 2 == 0 else xs[::-1]
+        alias.reverse()
+        pairs.append((xs[0] * 2, step))
+        named[str(step)] = xs[1] + 1
+        maybe.append(xs[0].sin())
+    inactive = [x + 1 for _ in range(steps)]
+    return xs, pairs, named, maybe, [xs, [x]], torch.stack(xs[:1]), pairs[-1][0] + 1, inactive
+
+
+@every_backend
+def test_each_tensor_in_any_container_requires_grad_as_in_eager(backend):
+    x, w = leaf(2).detach(), leaf(2)
+    agrees(shuffled, [(x, w, steps) for steps in range(4)], backend=backend)
+
+
 def clamp_each(xs: list[Tensor], w):
     for x in xs:
         x[1:].clamp_(-0.5, 0.5)

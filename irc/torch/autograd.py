@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from irc.torch.memory import overlaps, require_apart
 from irc.torch.plan import Options, Plan, graph_is_retained
 from irc.torch.structures import describe, leaves_of, mapped, without_sizes
 
+Change = Callable[[Any], Any]
 _set_grad_mode = torch._C._set_grad_enabled  # `torch.no_grad()` costs as much as two small ops.
 
 
@@ -129,8 +131,10 @@ class _Call:
     def _attach(self, outputs: list[Any], flags: Sequence[Any], leaves: list[Any]) -> None:
         """Put a tensor with a history in place of each output that requires grad."""
         positions = self.plan.differentiable
-        self.outputs = [_flagged(outputs[i], flags[i]) for i in positions]
-        self.tracked = [v for v in leaves_of(self.outputs) if _is_float(v)]
+        self.outputs = [
+            _where(flags[i], outputs[i], lambda v: v, lambda _: None) for i in positions
+        ]
+        self.tracked = [v for v in leaves_of(self.outputs) if v is not None]
         if not self.tracked:
             return
         self.views = {id(v) for i in self.plan.views for v in leaves_of([outputs[i]])}
@@ -139,14 +143,8 @@ class _Call:
         self.versions = [_version(tensor) for tensor in self.watched]
         attached = iter(_apply(self, *[leaves[i] for i in self.plan.sources]))
 
-        def replace(value: Any) -> Any:
-            return next(attached) if _is_float(value) else value
-
         for i in positions:
-            if isinstance(flags[i], list):
-                outputs[i] = [replace(v) if flag else v for v, flag in zip(outputs[i], flags[i])]
-            elif flags[i]:
-                outputs[i] = mapped(replace, outputs[i])
+            outputs[i] = _where(flags[i], outputs[i], lambda _: next(attached), lambda v: v)
 
     def backward(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
         plan, again = self.plan, torch.is_grad_enabled()
@@ -156,7 +154,7 @@ class _Call:
         if all(grad is None for grad in grads):
             return [None] * len(plan.sources)
         given = iter(grads)
-        cotangents = mapped(lambda v: next(given) if _is_float(v) else None, self.outputs)
+        cotangents = mapped(lambda v: None if v is None else next(given), self.outputs)
         if plan.draws and (again or plan.replays):
             with _replaying(self.random_state):
                 return self._gradients(cotangents, again)
@@ -214,15 +212,15 @@ class Derivative(torch.autograd.Function):
 _apply: Any = super(torch.autograd.Function, Derivative).apply
 
 
-def _flagged(output: Any, flag: bool | list[bool]) -> Any:
-    """The output, with None for what does not require grad."""
-    if isinstance(flag, list):
-        return [item if wanted else None for item, wanted in zip(output, flag)]
-    return output if flag else None
+def _where(flags: Any, output: Any, then: Change, otherwise: Change) -> Any:
+    """Apply `then` to each tensor that requires grad. A single bool is the flag of all."""
+    each = repeat(flags) if isinstance(flags, bool) else iter(leaves_of([flags]))
 
+    def change(value: Any) -> Any:
+        chosen = next(each) and isinstance(value, Tensor) and value.is_floating_point()
+        return then(value) if chosen else otherwise(value)
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
+    return mapped(change, output)
 
 
 def _version(tensor: Tensor) -> int:

@@ -1,4 +1,7 @@
-"""Whether an output requires grad may depend on the path taken. Then forward works that out."""
+"""Whether an output requires grad may depend on the path taken. Then forward works that out.
+
+A value's flags look like the value, with a bool in place of each tensor.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +12,27 @@ import attrs
 from irc.ir import types
 from irc.ir.builder import Builder
 from irc.ir.deadcode import without_dead_code
-from irc.ir.nodes import FALSE, TRUE, Block, Graph, Node, Value, Values, literal
-from irc.ir.op import IF, LIST, LIST_UNPACK, LOOP
+from irc.ir.nodes import (
+    FALSE,
+    TRUE,
+    Block,
+    Graph,
+    Literal,
+    Node,
+    Uninitialized,
+    Value,
+    Values,
+    literal,
+    uninitialized,
+)
+from irc.ir.op import IF, LOOP, Sharing
+from irc.ir.types import Type
 from irc.passes.requires_grad import differentiable_inputs, uncertain, varied
 from irc.passes.specialize import refold
 
-_TENSORS, _BOOLS = types.list_of(types.TENSOR), types.list_of(types.BOOL)
-# These do to a list of flags what they do to a list of tensors.
-_REARRANGING = (
-    *("irc::append", "irc::insert", "irc::set_item", "irc::delete"),
-    *("aten::add", "aten::slice", "aten::mul"),
-)
-
 
 def with_flags(graph: Graph, sources: Sequence[Value]) -> Graph:
-    """Needs a pure graph. After its outputs comes a bool for each: whether it requires grad. A list
-    of tensors may have one for each item. That of another container holds for all in it."""
+    """Needs a pure graph. After its outputs come the flags of each, or one bool for all in it."""
     active = varied(graph.nodes, sources)
     paths = any(node.blocks and not active.isdisjoint(node.outputs) for node in graph.nodes)
     if not paths and uncertain(graph.nodes, active).isdisjoint(graph.outputs):
@@ -32,23 +40,42 @@ def with_flags(graph: Graph, sources: Sequence[Value]) -> Graph:
         return graph.replace(outputs=[*graph.outputs, *known])
     flags = _Flags(active, sources)
     nodes = flags.nodes(graph.nodes)
-    found = [flags.of(value, _is_list(value)) for value in graph.outputs]
+    found = [flags.of(value) if value in active else FALSE for value in graph.outputs]
     return without_dead_code(refold(graph.replace(nodes=nodes, outputs=[*graph.outputs, *found])))
 
 
-def _is_list(value: Value) -> bool:
-    return value.type.erased is _TENSORS
+def _flags_type(type_: Type) -> Type:
+    if not type_.holds_tensor:
+        return type_
+    if type_.kind in ("Tensor", "Union"):
+        return types.BOOL if type_.kind == "Tensor" else types.ANY
+    return types.make(type_.kind, tuple(map(_flags_type, type_.args)))
 
 
 class _Flags:
-    """Computes a flag beside each active value, and a list of flags beside each list of tensors."""
+    """Computes the flags beside each value. What moves items moves their flags in the same way."""
 
     def __init__(self, active: set[Value], sources: Sequence[Value]) -> None:
         self.active = active
-        self.flags: dict[tuple[Value, bool], Value] = {(value, False): TRUE for value in sources}
+        self.flags: dict[Value, Value] = dict.fromkeys(sources, TRUE)
 
-    def of(self, value: Value, itemized: bool = False) -> Value:
-        return self.flags.get((value, itemized), literal([], _BOOLS) if itemized else FALSE)
+    def of(self, value: Value) -> Value:
+        if value in self.flags or not value.type.holds_tensor:
+            return self.flags.get(value, value)
+        if isinstance(value, Uninitialized):
+            return uninitialized(_flags_type(value.type))
+        if isinstance(value, Literal) and value.type.kind != "Tensor":  # An empty container.
+            return literal(value.value, _flags_type(value.type))
+        return FALSE
+
+    def _define(self, values: Sequence[Value]) -> Values:
+        flags = tuple(Value(_flags_type(value.type), "requires_grad") for value in values)
+        self.flags.update(zip(values, flags))
+        return flags
+
+    def _needs_flags(self, value: Value) -> bool:
+        """A container that is not active may yet be the start of one that is."""
+        return value in self.active or (value.type.holds_tensor and value.type.kind != "Tensor")
 
     def nodes(self, nodes: Sequence[Node]) -> list[Node]:
         out = Builder()
@@ -57,47 +84,33 @@ class _Flags:
                 out.nodes.append(self._control(node))
                 continue
             out.nodes.append(node)
-            for position, value in enumerate(node.outputs):
-                if value in self.active:
-                    self.flags[value, False] = self._whole(out, node, position)
-                if _is_list(value):
-                    self.flags[value, True] = self._itemized(out, node, value)
+            wanted = list(filter(self._needs_flags, node.outputs))
+            if wanted and node.op.sharing is Sharing.HOLDS and node.op.pure:
+                inputs = tuple(map(self.of, node.inputs))
+                out.nodes.append(
+                    attrs.evolve(node, inputs=inputs, outputs=self._define(node.outputs))
+                )
+            elif wanted:
+                self._computed(out, node, wanted)
         return out.nodes
 
-    def _whole(self, out: Builder, node: Node, position: int) -> Value:
-        first, *rest = node.inputs
-        if _is_list(first) and (node.kind == "aten::__getitem__" or node.op is LIST_UNPACK):
-            return out.call(
-                "aten::__getitem__", self.of(first, True), *(rest or [literal(position)])
-            )
+    def _computed(self, out: Builder, node: Node, results: Sequence[Value]) -> None:
         flag: Value = FALSE
-        for operand in differentiable_inputs(node):
-            flag = out.call("aten::__or__", flag, self.of(operand), name="requires_grad")
-        return flag
-
-    def _itemized(self, out: Builder, node: Node, result: Value) -> Value:
-        if node.op is LIST:
-            return out.make_list(list(map(self.of, node.inputs)), types.BOOL)
-        if node.kind in _REARRANGING:
-            operands = [self.of(v, _is_list(v)) if v.type.holds_tensor else v for v in node.inputs]
-            return out.call(node.kind, *operands)
-        single = out.make_list([self.of(result)], types.BOOL)
-        return out.call("aten::mul", single, out.call("aten::len", result))
+        for operand in filter(self.active.__contains__, differentiable_inputs(node)):
+            some = _any(out, self.of(operand), operand.type)
+            flag = out.call("aten::__or__", flag, some, name="requires_grad")
+        for value in results:
+            self.flags[value] = _spread(out, flag if value in self.active else FALSE, value)
 
     def _control(self, node: Node) -> Node:
         """Blocks hand on the flags after their values. Places count from the end of those."""
-        results = list(enumerate(node.outputs, -len(node.outputs)))
-        places = [(i, False) for i, value in results if value in self.active]
-        places += [(i, True) for i, value in results if _is_list(value)]
+        places = [i for i, v in enumerate(node.outputs, -len(node.outputs)) if self._needs_flags(v)]
 
         def used(values: Values) -> Values:
-            return values + tuple(self.of(values[i], itemized) for i, itemized in places)
+            return values + tuple(self.of(values[i]) for i in places)
 
         def defined(values: Values) -> Values:
-            for i, itemized in places:
-                type_ = _BOOLS if itemized else types.BOOL
-                self.flags[values[i], itemized] = Value(type_, "requires_grad")
-            return used(values)
+            return values + self._define([values[i] for i in places])
 
         blocks = []
         for block in node.blocks:
@@ -107,3 +120,16 @@ class _Flags:
         return attrs.evolve(
             node, inputs=inputs, outputs=defined(node.outputs), blocks=tuple(blocks)
         )
+
+
+def _spread(out: Builder, flag: Value, value: Value) -> Value:
+    return out.map_tensors(lambda _: flag, value)
+
+
+def _any(out: Builder, flags: Value, type_: Type) -> Value:
+    """Whether a tensor of an active operand requires grad."""
+    if type_.kind == "Optional":
+        return out.if_some(flags, lambda some: _any(out, some, type_.item), lambda: FALSE)
+    if type_.kind == "List" and type_.item.kind == "Tensor":
+        return out.call("aten::any", flags)
+    return flags if type_.kind == "Tensor" else TRUE
