@@ -19,6 +19,7 @@ from support.bridge import (
 )
 from support.engines import assert_same
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 import irc
 
@@ -207,6 +208,12 @@ def test_refusals():
         "no argument or attribute": lambda: irc.torch.compile(lambda x: x * outside, x),
         "writes a tensor": lambda: irc.torch.compile(lambda x: count.add_(1) * x, x)(x),
         "register_hook": lambda: irc.torch.compile(lambda x: x.register_hook(torch.neg), x),
+        "write backend='native'": lambda: irc.torch.compile(summed, "native"),
+        "has no attribute 'forward'": lambda: irc.torch.compile(nn.GRU(2, 2)),
+        "use_reentrant=False": lambda: irc.torch.compile(
+            lambda x, w: checkpoint(lambda y: y * w, x, use_reentrant=True), (x, outside)
+        ),
+        "sparse or nested": lambda: irc.torch.compile(summed)(x, count.to_sparse()),
         "needs a Tensor, but got a str": lambda: irc.torch.compile(summed)(x, "y"),
         "cannot run under autocast": lambda: torch.autocast("cpu")(irc.torch.compile(summed))(x, x),
     }

@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -38,6 +39,18 @@ def test_a_gradient_penalty_updates_the_buffers_once(trace):
         slope.pow(2).sum().backward()
     assert_same(*([p.grad for p in model.parameters()] for model in (compiled, eager)))
     assert_same(dict(compiled.state_dict()), dict(eager.state_dict()))
+
+
+def sine(x):
+    return x.sin()
+
+
+def test_a_vectorized_jacobian_is_right_or_refused():
+    x, jacobian = leaf(3), partial(torch.autograd.functional.jacobian, vectorize=True)
+    assert_same(jacobian(irc.torch.compile(sine), x), x.cos().diag())
+    for backend, again in (("torch", True), ("numpy", False), ("native", False)):
+        with pytest.raises(irc.Error, match="leave out vectorize=True"):
+            jacobian(irc.torch.compile(sine, backend=backend), x, create_graph=again)
 
 
 def dropped_cube(x):

@@ -32,6 +32,12 @@ def test_a_trace_keeps_no_grad_and_rebound_buffers(backend):
     agrees(Hiding().double(), calls, trace=True, backend=backend)
 
 
+@every_backend
+def test_a_batch_norm_without_momentum_averages_all_batches(backend):
+    model = nn.Sequential(nn.BatchNorm2d(2, momentum=None), nn.BatchNorm2d(2)).double()
+    agrees(model, [(leaf(rows, 2, 3, 3),) for rows in (2, 2, 3)], trace=True, backend=backend)
+
+
 def test_a_trace_does_not_write_its_constants():
     def model(x):
         total, parts = torch.tensor(0.5), torch.tensor([1.0, 2.0])

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import click
 
 import irc
 from irc.cli import options
 from irc.cli.output import write_text
-
-_MOST_NAMES_LISTED = 8
 
 
 @click.command()
@@ -62,7 +58,7 @@ def diff(
 
         text = gradient_source(gradient)
     else:
-        text = _both(gradient) if emit == "both" else str(getattr(gradient, emit))
+        text = str(gradient if emit == "both" else getattr(gradient, emit))
     write_text(text, output)
 
 
@@ -72,28 +68,3 @@ def _refuse_with(setting: str, *names: str) -> None:
     for option in ctx.command.params:
         if option.name in names and ctx.params[option.name] != option.default:
             raise click.UsageError(f"{option.opts[0]} does not apply to {setting}", ctx)
-
-
-def _both(gradient: irc.Gradient) -> str:
-    count = len(gradient.forward.outputs) - gradient.outputs - len(gradient.updates)
-    saved = [f"{count} saved"] * bool(count)
-    outputs = _listed([f"output{i}" for i in range(gradient.outputs)])
-    updates = _listed([f"new {name}" for name in gradient.updates])
-    cotangents = _listed([f"output{i}.cotangent" for i in gradient.cotangents])
-    grads = _listed([f"{name}.grad" for name in gradient.grads])
-    return (
-        f"# forward: {_signature(_listed(gradient.inputs), [*outputs, *updates, *saved])}\n"
-        f"{gradient.forward}\n"
-        f"# backward: {_signature([*saved, *cotangents], grads)}\n"
-        f"{gradient.backward}"
-    )
-
-
-def _listed(names: Sequence[str]) -> list[str]:
-    if len(names) <= _MOST_NAMES_LISTED:
-        return list(names)
-    return [*names[:3], f"... {len(names) - 4} more ...", names[-1]]
-
-
-def _signature(inputs: list[str], results: list[str]) -> str:
-    return f"({', '.join(inputs)}) -> ({', '.join(results)})"

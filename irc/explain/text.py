@@ -108,16 +108,8 @@ def as_json(report: Report) -> str:
         }
         for each in report.saved
     ]
-    return (
-        json.dumps(
-            {
-                "backward": [node(step) for step in (*report.constants, *report.backward)],
-                "saved": saved,
-            },
-            indent=2,
-        )
-        + "\n"
-    )
+    backward = [node(step) for step in (*report.constants, *report.backward)]
+    return json.dumps({"backward": backward, "saved": saved}, indent=2) + "\n"
 
 
 def _origin(origin: Origin | None) -> dict[str, str | None] | None:

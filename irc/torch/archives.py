@@ -121,9 +121,8 @@ def _raw_tensor(archive: Any, folder: str, entry: dict[str, Any]) -> torch.Tenso
     data = bytearray(archive.get_record(f"{folder}/{entry['path_name']}"))
     flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
     sizes, strides = ([size["as_int"] for size in meta[key]] for key in ("sizes", "strides"))
-    return flat.as_strided(
-        sizes, strides, meta["storage_offset"]["as_int"]
-    )  # It checks the bounds.
+    offset = meta["storage_offset"]["as_int"]
+    return flat.as_strided(sizes, strides, offset)  # It checks the bounds.
 
 
 def _as_arrays(values: dict[str, Any]) -> dict[str, Any]:

@@ -202,7 +202,15 @@ class Derivative(torch.autograd.Function):
                 "Trying to backward through the graph a second time, after its saved values have "
                 "been freed: pass retain_graph=True the first time"
             )
-        found = ctx.call.backward(grads)
+        try:
+            found = ctx.call.backward(grads)
+        except (Error, RuntimeError) as error:
+            if not any(map(_is_batched, grads)):
+                raise
+            hint = "leave out vectorize=True and is_grads_batched=True"
+            raise Error(
+                "this compiled model's backward cannot run under vmap", hint=hint
+            ) from error
         if not graph_is_retained():
             ctx.call = None
         return None, *found
@@ -221,6 +229,11 @@ def _where(flags: Any, output: Any, then: Change, otherwise: Change) -> Any:
         return then(value) if chosen else otherwise(value)
 
     return mapped(change, output)
+
+
+def _is_batched(grad: Tensor | None) -> bool:
+    tests = torch._C._functorch.is_batchedtensor, torch._C._functorch.is_legacy_batchedtensor
+    return grad is not None and any(test(grad) for test in tests)
 
 
 def _version(tensor: Tensor) -> int:

@@ -136,9 +136,8 @@ def _arguments(node: Node, schema: Any, name: Namer) -> list[str]:
 
 def _equals(value: Value, default: Any) -> bool:
     known = constant(value)
-    return known is not UNKNOWN and repr(list(known) if type(known) is tuple else known) == repr(
-        default
-    )
+    spelled = repr(list(known) if type(known) is tuple else known)
+    return known is not UNKNOWN and spelled == repr(default)
 
 
 def _enum(enum: str, value: Value, name: Namer) -> str:

@@ -24,6 +24,10 @@ def compile(model: Any, example_inputs: Any = None, backend: str = "torch", **op
     dict of keyword arguments. The options are `recompute`, `dialect` and `static`."""
     if not callable(model) or isinstance(model, type):
         raise Error(f"compile takes a module or a function, not a {type(model).__name__}")
+    if isinstance(example_inputs, str):
+        raise Error(
+            "the second argument is example_inputs", hint=f"write backend={example_inputs!r}"
+        )
     for name in options:
         choose("option", name, list(attrs.fields_dict(Options)))
     chosen = Options(backend, **options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def require_apart(leaves: Sequence[Any], written: Iterable[int], names: Sequence
     storages = [v.untyped_storage().data_ptr() for v in leaves if isinstance(v, Tensor)]
     if len(set(storages)) == len(storages):
         return
-    sharing: Mapping[int, list[int]] = {storage: [] for storage in storages}
+    sharing: dict[int, list[int]] = {storage: [] for storage in storages}
     for i, value in enumerate(leaves):
         if isinstance(value, Tensor):
             sharing[value.untyped_storage().data_ptr()].append(i)

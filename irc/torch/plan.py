@@ -85,7 +85,7 @@ class Plan:
         self.assemblers = list(map(unpacking.assembler, primal.outputs, declared))
         places = {value: i for i, value in enumerate(primal.inputs)}
         copies = {node.inputs[0]: node.inputs[1] for node in primal.nodes if node.op.writes}
-        self.written = {places[value]: value.name for value in copies}
+        self.written = {places[value] for value in copies}
         self.names = [value.name for value in primal.inputs]
         # A write gives an input a new history, unless no gradient is near it.
         near = varied(primal.nodes, sources) if copies else set()
@@ -99,11 +99,9 @@ class Plan:
         flagged = with_flags(primal.replace(outputs=unpacking.leaves), sources)
         flags = [constant(flag) for flag in flagged.outputs[self.count :]]
         self.flags = flags if all(isinstance(flag, bool) for flag in flags) else None
-        return (
-            flagged
-            if self.flags is None
-            else flagged.replace(outputs=flagged.outputs[: self.count])
-        )
+        if self.flags is None:
+            return flagged
+        return flagged.replace(outputs=flagged.outputs[: self.count])
 
     def _derive(self, primal: Graph, sources: Sequence[Value]) -> None:
         self.first_saved = len(primal.outputs)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from irc.errors import Error
@@ -36,6 +39,7 @@ _UNTRACEABLE = (Tensor.register_hook, Tensor.backward, torch.autograd.grad, torc
 _FROM_DATA: dict[Any, int] = {torch.tensor: 0, torch.as_tensor: 0, Tensor.new_tensor: 1}
 _DATA: Any = Tensor.data
 _REQUIRES_GRAD: Any = Tensor.requires_grad
+_BATCH_NORM = torch.nn.BatchNorm1d.forward.__code__  # That of every rank.
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
@@ -48,6 +52,7 @@ class Recorder(TorchFunctionMode):
         self.checks: list[tuple[Tensor, str | None]] = []  # Each with its place in the source.
         self.asks_requires_grad = False
         self._grad_mode = True
+        self._batches: Tensor | None = None  # The count that a BatchNorm has just read.
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -67,6 +72,11 @@ class Recorder(TorchFunctionMode):
         if func == _DATA.__set__:
             cause = "a trace cannot hold an assignment to .data"
             raise Error(cause, hint="use copy_ under torch.no_grad()", source=_caller())
+        if func is Tensor.__float__ and sys._getframe(1).f_code is _BATCH_NORM:
+            self._batches = args[0]
+            return func(*args)
+        if func is functional.batch_norm and self._batches is not None:
+            func, self._batches = partial(_cumulative_batch_norm, self._batches), None
         self.asks_requires_grad |= func == _REQUIRES_GRAD.__get__
         result = func(*map(_as_autograd_sees, args), **kwargs)
         self._note_grad_mode(state)  # At once, as the next step may be one that this never sees.
@@ -88,6 +98,16 @@ class Recorder(TorchFunctionMode):
             graph = state.graph()
             flag = graph.insertConstant(self._grad_mode)
             graph.insertNode(graph.create("aten::set_grad_enabled", [flag], 0))
+
+
+def _cumulative_batch_norm(batches: Tensor, x: Tensor, *running: Tensor, **options: Any) -> Tensor:
+    """With `momentum=None`, a BatchNorm works its momentum out in Python, as `1 / batches`."""
+    mean, variance = latest = [each.clone() for each in running]
+    options["momentum"] = 1.0
+    result = functional.batch_norm(x, mean, variance, **options)
+    for average, new in zip(running, latest):
+        average.add_((new - average) / batches)
+    return result
 
 
 def _rebuilt(constant: Tensor, items: list[Any]) -> Tensor:

@@ -16,8 +16,7 @@ from irc.torch.plan import Options
 class Scripted:
     def __init__(self, model: Any, options: Options) -> None:
         is_module = isinstance(model, torch.nn.Module)
-        script = _script(model)
-        method = script.forward if is_module else script
+        method = _script(model, is_module)
         graph, constants = capture(method.inlined_graph, "<script>")
         self._signature = _signature(method.schema.arguments[is_module:])
         self._runner = Runner(graph, options)
@@ -42,10 +41,11 @@ class Scripted:
         return result
 
 
-def _script(model: Any) -> Any:
+def _script(model: Any, is_module: bool) -> Any:
     try:
         with using_torchscript():
-            return torch.jit.script(model)
+            script = torch.jit.script(model)
+        return script.forward if is_module else script  # One with overloads has no `forward`.
     except Exception as error:  # The front end raises errors of many types.
         hint = "pass example_inputs, to trace it instead"
         raise Error(f"TorchScript cannot compile it: {str(error).strip()}", hint=hint) from error

@@ -53,8 +53,7 @@ def gradient_source(gradient: Gradient) -> str:
         "forward(inputs...) -> (outputs..., updates..., saved...)\n"
         "backward(saved..., cotangents...) -> (grads...)"
     )
-    fields = ("inputs", "outputs", "updates", "cotangents", "grads")
-    layout = [f"{field.upper()} = {getattr(gradient, field)!a}" for field in fields]
+    layout = [f"{field.upper()} = {value!a}" for field, value in gradient.layout.items()]
     return to_source({"forward": gradient.forward, "backward": gradient.backward}, about, layout)
 
 

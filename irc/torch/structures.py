@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable, Iterable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, strided
+
+from irc.errors import Error
 
 
 class Container(NamedTuple):
@@ -18,6 +20,10 @@ def describe(value: Any, leaves: list[Any]) -> Any:
     """The form of an argument: all that the code for a call may rely on. What may still vary, its
     tensors, ints and floats, is added to `leaves`."""
     if isinstance(value, Tensor):
+        if value.layout is not strided or value.is_nested:
+            raise Error(
+                "a compiled model cannot take a sparse or nested tensor", hint="make it dense"
+            )
         leaves.append(value)
         return value.shape, value.dtype, value.requires_grad
     if isinstance(value, Enum):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 from typing import Any
@@ -22,6 +22,19 @@ from irc.torch.recorder import Recorder, frozen_value
 
 Slot = tuple[dict[str, Any], str]  # Where a module keeps a tensor.
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, Enum)
+# What the tracer says, what that means, and the way out.
+_TRACER_FAILURES = (
+    (
+        "requires grad as a constant",
+        "the model uses a tensor that requires grad, but is no argument or attribute of it",
+        "pass it as an argument, or register it in a module",
+    ),
+    (
+        "unordered_map::at",
+        "an autograd.Function in the model uses a tensor that is not among its arguments",
+        "pass it to `apply`, or give `checkpoint` use_reentrant=False",
+    ),
+)
 
 
 class Traced:
@@ -152,11 +165,11 @@ class _Trace:
         return leaves[0] if self._structure.is_leaf() else self._structure.unflatten(leaves)
 
 
-def _sizes(tensors: Any) -> list[torch.Size]:
+def _sizes(tensors: Iterable[Tensor]) -> list[torch.Size]:
     return [tensor.shape for tensor in tensors]
 
 
-def _flags(tensors: Any) -> list[bool]:
+def _flags(tensors: Iterable[Tensor]) -> list[bool]:
     return [tensor.requires_grad for tensor in tensors]
 
 
@@ -169,10 +182,10 @@ def _trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
         with using_torchscript(), torch.random.fork_rng(devices):
             traced = torch.jit.trace(function, tuple(copies), check_trace=False)  # type: ignore[no-untyped-call]
     except RuntimeError as error:
-        if "requires grad as a constant" not in str(error):
-            raise
-        cause = "the model uses a tensor that requires grad, but is no argument or attribute of it"
-        raise Error(cause, hint="pass it as an argument, or register it in a module") from None
+        for sign, cause, hint in _TRACER_FAILURES:
+            if sign in str(error):
+                raise Error(cause, hint=hint) from None
+        raise
     return traced.inlined_graph
 
 

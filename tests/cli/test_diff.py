@@ -28,6 +28,7 @@ def test_diff_emits_one_graph(emit):
 
 
 def test_diff_labels_both_graphs():
+    assert cli("diff g.ir", PRODUCT).stdout == str(irc.differentiate(irc.parse(PRODUCT)))
     forward, backward = cli("diff g.ir", PRODUCT).stdout.split("\n\n")
     assert re.match(r"# forward: \(x.1, y.1\) -> \(output0, \d+ saved\)\n", forward)
     assert re.match(
