@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import attrs
 
@@ -22,10 +23,11 @@ Readers = defaultdict[Value, list[Node]]
 _TAKING_OUT = ("prim::ListUnpack", "aten::__getitem__", "prim::unchecked_cast")
 
 
-def path_of(origin: Origin | None) -> Path:
+@lru_cache(1024)
+def path_of(scope: str | None) -> Path:
     """A trace's scope is `__module.a/__module.a.b`."""
-    scopes = origin.scope.split("/") if origin and origin.scope else ()
-    return tuple(scope.removeprefix("__module.") for scope in scopes if scope != "__module")
+    parts = scope.split("/") if scope else ()
+    return tuple(part.removeprefix("__module.") for part in parts if part != "__module")
 
 
 @attrs.frozen(eq=False)
@@ -42,8 +44,8 @@ class Step:
 
     @property
     def path(self) -> Path:
-        is_guard = self.origin is None or self.origin.note == guards.NOTE
-        return GUARDS if is_guard else path_of(self.origin)
+        origin = self.origin
+        return GUARDS if origin is None or origin.note == guards.NOTE else path_of(origin.scope)
 
     @property
     def is_recomputed(self) -> bool:
@@ -71,7 +73,7 @@ class Saved:
     def path(self) -> Path:
         """The module that first asks for it: that of its last reader, since backward reverses."""
         readers = [step for step in self.needed_by if not step.is_recomputed] or self.needed_by
-        return readers[-1].path if readers else path_of(self.origin)
+        return readers[-1].path if readers else path_of(self.origin.scope if self.origin else None)
 
 
 @attrs.frozen
@@ -109,7 +111,7 @@ class Report:
     def within(self, name: str) -> Report:
         """Only the modules with this name, or with a name that ends in it, and those inside."""
         modules = self.modules()
-        wanted = f".{(path_of(Origin('', None, name)) or ('',))[-1]}"
+        wanted = f".{(path_of(name) or ('',))[-1]}"
         names = [path[-1] for path in modules if path and path != GUARDS]
         matching = {each for each in names if f"{wanted}." in f".{each}."}
         if not matching:

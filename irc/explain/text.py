@@ -32,6 +32,8 @@ def described(origin: Origin | None) -> str:
 
 def printable(text: str) -> str:
     """A name from the input must not move the cursor."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

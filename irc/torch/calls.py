@@ -6,7 +6,6 @@ Every name of a function or a parameter comes from PyTorch's own tables, never f
 from __future__ import annotations
 
 import keyword
-import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -35,7 +34,6 @@ ENUMS: dict[str, tuple[str, dict[int, Any]]] = {
         },
     ),
 }
-_ENUM_PARAMETER = re.compile(rf"({'|'.join(ENUMS)})\?? (\w+)")
 _SCALED = ("aten::add", "aten::add_", "aten::sub", "aten::sub_", "aten::rsub")
 _MAYBE_NONE = ("Optional", "NoneType")
 
@@ -85,13 +83,13 @@ def torch_call(node: Node, name: Namer) -> str:
         return _sum_to_size(name(inputs[0]), name(inputs[1]), inputs[1])
     if kind == "aten::slice" and (sliced := _subscript(node, name)):
         return sliced
-    schema = schemas.resolve(kind, [value.type.erased for value in inputs])
+    schema = schemas.resolve(kind, tuple([value.type.erased for value in inputs]))
     if schema is None:
         given = ", ".join(str(value.type.erased) for value in inputs)
         hint = "import the library that defines it first"
         raise node.error(f"PyTorch has no op {kind} that takes ({given})", hint)
     call = _call(node, schema, _arguments(node, schema, name))
-    if [result.type.kind() for result in schema.returns] == ["ListType"]:
+    if schema.gives_list:
         return f"list({call})"  # Python gives tuples.
     return f"DTYPE_CODES[{call}]" if kind == "aten::result_type" else call
 
@@ -111,20 +109,19 @@ def _subscript(node: Node, name: Namer) -> str | None:
     return f"{name(tensor)}[{', '.join(parts)}]"
 
 
-def _arguments(node: Node, schema: Any, name: Namer) -> list[str]:
+def _arguments(node: Node, schema: schemas.Overload, name: Namer) -> list[str]:
     """Positional arguments, less the last ones if they are the defaults, then the keywords."""
-    enums = {parameter: enum for enum, parameter in _ENUM_PARAMETER.findall(str(schema))}
     positional, keywords, needed = [], [], 0
-    for parameter, value in zip(schema.arguments, node.inputs):
-        text = _enum(enums[parameter.name], value, name) if parameter.name in enums else name(value)
-        is_default = parameter.has_default_value() and _equals(value, parameter.default_value)
+    for parameter, value in zip(schema.parameters, node.inputs):
+        text = _enum(parameter.type, value, name) if parameter.type in ENUMS else name(value)
+        is_default = parameter.default is not None and _equals(value, parameter.default)
         # `Tensor.to` has one signature for all its overloads, and that has no layout.
         if node.kind == "aten::to" and parameter.name not in ("self", "other"):
             keywords += [f"{parameter.name}={text}"] * (
                 not is_default and parameter.name != "layout"
             )
         # By position, the `alpha` of `add(x, 2, 1)` would select a deprecated signature.
-        elif parameter.kwarg_only or (node.kind in _SCALED and parameter.name == "alpha"):
+        elif parameter.keyword_only or (node.kind in _SCALED and parameter.name == "alpha"):
             keywords += [f"{parameter.name}={text}"] * (not is_default)
         else:
             positional.append(text)
@@ -134,10 +131,10 @@ def _arguments(node: Node, schema: Any, name: Namer) -> list[str]:
     return positional[:needed] + keywords
 
 
-def _equals(value: Value, default: Any) -> bool:
+def _equals(value: Value, default: str) -> bool:
     known = constant(value)
     spelled = repr(list(known) if type(known) is tuple else known)
-    return known is not UNKNOWN and spelled == repr(default)
+    return known is not UNKNOWN and spelled == default
 
 
 def _enum(enum: str, value: Value, name: Namer) -> str:
@@ -153,8 +150,8 @@ def _enum(enum: str, value: Value, name: Namer) -> str:
     )
 
 
-def _call(node: Node, schema: Any, arguments: list[str]) -> str:
-    namespace, _, base = schema.name.partition("::")
+def _call(node: Node, schema: schemas.Overload, arguments: list[str]) -> str:
+    namespace, _, base = node.kind.partition("::")
     # The bindings take no None among indices.
     gaps = any(v.type.kind == "List" and v.type.item.kind in _MAYBE_NONE for v in node.inputs)
     if namespace == "aten" and not gaps:
@@ -162,7 +159,7 @@ def _call(node: Node, schema: Any, arguments: list[str]) -> str:
             return f"{function}({', '.join(arguments)})"
         if _is_method(base) and node.inputs[0].type.kind == "Tensor":
             return f"{arguments[0]}.{base}({', '.join(arguments[1:])})"
-    path = (namespace, base, schema.overload_name or "default")
+    path = (namespace, base, schema.name)
     function = "torch.ops"
     for part in path:
         function = (

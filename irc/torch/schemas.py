@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -27,10 +27,39 @@ def _parsed(text: str) -> Schema | None:
         return None
 
 
-def resolve(name: str, given: Sequence[Type]) -> Any | None:
+class Parameter(NamedTuple):
+    name: str
+    default: str | None  # As `repr` spells it.
+    keyword_only: bool
+    type: str  # From the schema's text, where alone a `ScalarType` is not an int.
+
+
+class Overload(NamedTuple):
+    name: str
+    parameters: list[Parameter]
+    gives_list: bool
+
+
+@cache
+def resolve(name: str, given: tuple[Type, ...]) -> Overload | None:
     """The overload that TorchScript would run on these operands."""
     for schema in overloads(name):
         parsed = _parsed(str(schema)) if len(schema.arguments) == len(given) else None
         if parsed and parsed.accepts(given):
-            return schema
+            return _described(schema)
     return None
+
+
+def _described(schema: Any) -> Overload:
+    types = {name: type_ for type_, name in re.findall(r"(\w+)\?? (\w+)", str(schema))}
+    parameters = [
+        Parameter(
+            each.name,
+            repr(each.default_value) if each.has_default_value() else None,
+            each.kwarg_only,
+            types.get(each.name, ""),
+        )
+        for each in schema.arguments
+    ]
+    gives_list = [result.type.kind() for result in schema.returns] == ["ListType"]
+    return Overload(schema.overload_name or "default", parameters, gives_list)
