@@ -75,5 +75,5 @@ def test_numbers_that_share_a_rule_keep_their_values(program):
     steps = "x * {0}", "x / {0}", "x.abs() ** ({0} / 20)", "x.clamp(min={0})", "x.add(w, alpha={0})"
     terms = [f"({step.format(number)}).tanh()" for step in steps for number in numbers]
     lines = [f"y = torch.stack([{', '.join(terms)}])"]
-    lines += [f"y[{i}] = y[{i + 1}] * y[{i - 3}:{i}].sum(0)" for i in range(17, 22)]
+    lines += [f"y[{i}] = y[{i + 1}].clone() * y[{i - 3}:{i}].sum(0)" for i in range(17, 22)]
     check(program([*lines, "return y"]), [(t(4), t(4), 0)], modes=ALL_MODES)
