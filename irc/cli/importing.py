@@ -11,7 +11,11 @@ from irc.cli.output import STANDARD_OUTPUT, write_text
 
 @click.command("import")
 @options.reads_graph
-@click.option("--weights", metavar="OUT.npz", help="Save the weights and constants, by input name.")
+@click.option(
+    "--weights",
+    metavar="OUT",
+    help="Save the weights and constants in a .npz or .safetensors file.",
+)
 @options.output
 def import_(graph: irc.Graph, weights: str | None, output: str | None) -> None:
     """Write a .pt or .pt2 file as IR text and exact weights.

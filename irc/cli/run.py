@@ -17,7 +17,9 @@ from irc.passes.outputs import flatten_outputs
 @options.reads_graph
 @options.takes_values
 @options.backend
-@click.option("-o", "--output", metavar="OUT.npz", help="Save the results as output0, output1, ...")
+@click.option(
+    "-o", "--output", metavar="OUT", help="Save the results in a .npz or .safetensors file."
+)
 def run(
     graph: irc.Graph,
     files: tuple[str, ...],

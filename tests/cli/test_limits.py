@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from support.commands import TYPED, cli, in_shell, of_x
+from support.commands import TYPED, cli, in_shell, of_x, refusal
 
 from irc import loading
-from irc.ir.limits import MAX_TEXT_BYTES
+from irc.ir.limits import MAX_NESTING, MAX_TEXT_BYTES, MAX_TYPE_NESTING
 
 
 def with_little_memory(line, graph):
@@ -24,6 +24,38 @@ def test_an_endless_stream_is_refused(monkeypatch):
     monkeypatch.setattr(loading, "MAX_TEXT_BYTES", 1 << 22)
     assert "over the limit" in cli("check /dev/zero", status=1).stderr
     assert "over the limit" in cli("check -", stdin=" " * (1 << 23), status=1).stderr
+
+
+def nested_branches(depth):
+    opening = "".join(f"%y{i} : Tensor = prim::If(%c)\nblock0():\n" for i in range(depth))
+    closing = "".join(f"-> (%y{i})\nblock1():\n-> (%x)\n" for i in range(depth, 0, -1))
+    inmost = f"%y{depth} : Tensor = aten::sin(%x)\n"
+    return f"graph(%x : Tensor, %c : bool):\n{opening}{inmost}{closing}return (%y0)\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "opt",
+        "check",
+        "diff --mode forward",
+        "diff --format python",
+        "explain --format html",
+        "run --set x=1.0 --set c=true",
+        "gradcheck --set x=1.0 --set c=true",
+    ],
+)
+def test_blocks_nested_to_the_limit(command):
+    assert cli(f"{command} g.ir", nested_branches(MAX_NESTING - 1)).stdout
+    assert "nested over 500 deep" in refusal(f"{command} g.ir", nested_branches(MAX_NESTING))
+
+
+def test_types_nested_to_the_limit():
+    def graph(depth):
+        return f"graph(%x : Tensor, %y : {'(' * depth}int{')' * depth}):\n  return (%x)\n"
+
+    assert cli("diff g.ir", graph(MAX_TYPE_NESTING)).stdout
+    assert "nested over 1000 deep" in refusal("diff g.ir", graph(MAX_TYPE_NESTING + 1))
 
 
 def test_running_out_of_memory():

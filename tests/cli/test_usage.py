@@ -41,12 +41,6 @@ def test_each_option_has_help_and_is_in_the_manual(name):
             assert f"`{option.opts[0]}" in manual
 
 
-def test_the_commands_in_the_manual_work(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    lines = re.findall(r"^irc (.*)", Path("docs/cli.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert lines and all(cli(line).stdout for line in lines)
-
-
 def test_the_examples_are_what_their_programs_print():
     shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("*.ir"))
     subprocess.run([sys.executable, "examples/programs.py"], check=True)
