@@ -12,8 +12,11 @@ from irc.runtime.numpy.arrays import Array
 Path = tuple[Any, ...]  # The keys that lead to an array within lists, tuples and dicts.
 
 
-def moved(arguments: dict[str, Any], path: Path, move: Array) -> Any:
-    return mapped(arguments, lambda at, x: np.asarray(x + move, x.dtype) if at == path else x)
+def moved(arguments: dict[str, Any], path: Path, move: Array) -> dict[str, Any]:
+    def change(at: Path, array: Array) -> Array:
+        return np.asarray(array + move, array.dtype) if at == path else array
+
+    return arguments | {path[0]: mapped(arguments[path[0]], change, path[:1])}
 
 
 def floats(value: Any, path: Path = ()) -> Iterable[tuple[Path, Array]]:
