@@ -20,6 +20,7 @@ import torch
 import torch.nn.functional as F
 from click.testing import CliRunner
 from fuzz import judge
+from support import programs
 from support.engines import assert_same, leaves, tree_map
 from support.generator import Generator
 from support.programs import flattened, graph_of
@@ -262,6 +263,17 @@ def test_tapes_grow_with_a_while_loop():
         return x * 1
 
     check(decay, *((D(5), floor) for floor in (10.0, 0.1, 1e-4, 0.5)))
+
+
+def test_second_order_through_a_long_loop():
+    def drift(x, steps: int):
+        for _ in range(steps):
+            if bool(x.sum() > 0):
+                x = x - x.sin() / steps
+        return x
+
+    calls = [((D(3).abs() + 1).requires_grad_(), steps) for steps in (0, 3, 400)]
+    programs.check(drift, calls, engines=["native"], modes=["second"])
 
 
 def test_carries_change_places():

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
+
+import attrs
 
 from irc.ir import op as ops
 from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value
@@ -23,6 +26,7 @@ from irc.runtime.native.tracing.storage import (
     Tape,
     form_of,
     leaves,
+    list_in,
     operand,
     store,
 )
@@ -188,6 +192,7 @@ class _Tracer:
         slot = storage.make_slot(
             self.lessons.widen(site, storage.join(*map(form_of, (first, second))))
         )
+        slot = self._sharing(slot, site, [v for v in (first, second) if v not in (None, NEVER)])
         for statements, value in zip(branch.blocks(), (first, second)):
             with self.out.into(statements):
                 store(self.out, slot, value)
@@ -196,6 +201,22 @@ class _Tracer:
         tape = self.lists.adopt(slot, site, first, second)
         tape.known = None if Tape in (type(first), type(second)) else tape.known
         return tape
+
+    def _sharing(self, slot: Any, site: Any, values: list[Any]) -> Any:
+        """A list that only passes through a branch keeps its items where they are. A copy on each
+        trip of a loop would cost the square of its length."""
+        own, sources = list_in(slot), list(map(list_in, values))
+        tapes = [value for value in values if isinstance(value, Tape)]
+        if not own or not sources or not sources[0] or any(tape.lent_to for tape in tapes):
+            return slot
+        if not all(_same_items(source, sources[0]) for source in sources):
+            return slot
+        if not storage.same(form_of(own), form_of(sources[0])):
+            return slot
+        for name in (site, *(tape.site for tape in tapes)):  # Each may write what another has read.
+            self.lessons.learn("overwritten", name)
+        shared = attrs.evolve(own, item=sources[0].item)
+        return shared if own is slot else attrs.evolve(slot, value=shared)
 
     def _loop(self, node: Node, trips: Any, condition: Any, *carried: Any) -> Sequence[Any]:
         if trips is NEVER or condition is NEVER:
@@ -281,18 +302,21 @@ class _Tracer:
         """Store all at once: a value may lie in a slot that is stored before it."""
         taken = {view.buffer for view in leaves(slots)}
 
-        def rescue(view: View) -> View:
-            return self.out.dense(view) if view.buffer in taken else view
+        def rescue(staying: list[View], view: View) -> View:
+            return self.out.dense(view) if view.buffer in taken and view not in staying else view
 
         staged = []
         for slot, value in zip(slots, values):
-            if isinstance(value, Tape) and isinstance(slot, Stored):
-                stays = leaves(value.slot.item) == leaves(slot.item)
-            else:
-                stays = leaves(value) == leaves(slot)
-            staged.append(value if stays else storage.map_leaves(rescue, value))
+            own = list_in(slot)
+            items = leaves(own.item) if own and _same_items(own, list_in(value)) else []
+            stays = leaves(value) == leaves(slot)
+            staged.append(value if stays else storage.map_leaves(partial(rescue, items), value))
         for slot, value in zip(slots, staged):
             store(self.out, slot, value)
+
+
+def _same_items(first: Stored | None, second: Stored | None) -> bool:
+    return bool(first and second and leaves(first.item) == leaves(second.item))
 
 
 def _fresh(slot: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from irc.ir import op as ops
 from irc.ir.expressions import as_function
 from irc.ir.nodes import Node
-from irc.runtime.native.statements import COMPARISONS, Repeat
+from irc.runtime.native.statements import COMPARISONS
 from irc.runtime.native.tracing.lists import Lists
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import (
@@ -23,7 +23,7 @@ from irc.runtime.native.tracing.storage import (
     map_leaves,
     operand,
 )
-from irc.runtime.native.views import BOOL, DOUBLE, INT, Unsupported, View, allocate
+from irc.runtime.native.views import BOOL, DOUBLE, INT, Unsupported, View
 
 _ARITHMETIC = {name: name for name in ("add", "sub", "mul", "neg", "abs", *COMPARISONS)}
 _ARITHMETIC |= {f"__{name}__": f"bitwise_{name}" for name in ("and", "or", "xor", "not")}
@@ -183,14 +183,13 @@ class PlainOps:
 
     def _built(self, trips: int | View, items: Callable[[View], list[Any]], site: Any) -> Tape:
         """A list that a loop fills with some items for each count."""
-        tape, loop = self.lists.new([], site), Repeat(allocate(INT), trips, None, [])
+        tape = self.lists.new([], site)
         self.lists.trips.append(trips if isinstance(trips, int) else self.guess)
-        with self.out.into(loop.body):
-            added = items(loop.counter)
+        with self.out.loop(trips) as counter:
+            added = items(counter)
             for item in added:
                 self.lists.append(tape, item)
         self.lists.trips.pop()
-        self.out.emit(loop)
         tape.known = (None, trips * len(added)) if isinstance(trips, int) else None
         return tape
 
@@ -208,7 +207,8 @@ class PlainOps:
         if name == "__getitem__":
             return lists.get(tape, *rest)
         if name in ("list", "copy"):
-            return lists.copy(tape, site)
+            changes = ("overwritten", tape.site) in self.lessons.facts  # Under any of its names.
+            return lists.new(tape, site) if changes else lists.copy(tape, site)
         if name == "slice" and isinstance(length := lists.length(tape), int):
             places = _evaluate(node, [range(length), *known(self.out, rest)])
             if len(places) > _SHORT_LIST:

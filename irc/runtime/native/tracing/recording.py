@@ -15,6 +15,7 @@ from irc.runtime.native.statements import (
     Block,
     Fail,
     Operand,
+    Repeat,
     Statement,
     copying,
     gathered_in,
@@ -52,6 +53,14 @@ class Recorder:
             yield
         finally:
             self.block = outer
+
+    @contextmanager
+    def loop(self, trips: int | View) -> Iterator[View]:
+        """Gives the counter."""
+        loop = Repeat(allocate(INT), trips, None, [])
+        with self.into(loop.body):
+            yield loop.counter
+        self.emit(loop)
 
     def copy(self, target: View, source: Any, combine: str | None = None) -> None:
         if isinstance(source, View):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from irc.runtime.native.statements import Repeat, identity
+from irc.runtime.native.statements import identity
 from irc.runtime.native.tracing.plain import known
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import Number
@@ -53,20 +53,15 @@ def _scan(combine: str, out: Recorder, self: View, dim: Any, dtype: Any = None) 
         return NotImplemented
     chosen, (axis,) = _result_dtype(combine, self, known(out, dtype)), axes_of(out, self, dim)
     order = sorted(self.order(), key=lambda other: other != axis)
-    source, result = (
-        allocate(chosen, self.shape, order, r) for r in (Role.TEMPORARY, Role.LASTING)
-    )
+    source = allocate(chosen, self.shape, order)
+    result = allocate(chosen, self.shape, order, Role.LASTING)
+    line, wide = source.selected(axis, 0), DOUBLE if chosen.kind == "f" else chosen
+    total = allocate(wide, line.shape, line.order(), Role.LASTING)
     out.copy(source, self)
-    loop = Repeat(allocate(INT), self.shape[axis], None, [])
-    line, place = (view.selected(axis, loop.counter.buffer) for view in (source, result))
-    total = allocate(
-        DOUBLE if chosen.kind == "f" else chosen, line.shape, line.order(), Role.LASTING
-    )
-    out.copy(total, identity(combine, total.dtype))
-    with out.into(loop.body):
-        out.copy(total, line, combine)
-        out.copy(place, total)
-    out.emit(loop)
+    out.copy(total, identity(combine, wide))
+    with out.loop(self.shape[axis]) as counter:
+        out.copy(total, source.selected(axis, counter.buffer), combine)
+        out.copy(result.selected(axis, counter.buffer), total)
     return result
 
 

@@ -8,13 +8,12 @@ with a `Leaf` for each thing to store. A *slot* is a form with a view in place o
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import attrs
 import numpy as np
 
-from irc.runtime.native.statements import Repeat
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import (
     BOOL,
@@ -215,6 +214,12 @@ def item_at(slot: Stored, index: int | Buffer) -> Any:
     return map_leaves(lambda view: view.selected(0, index), slot.item)
 
 
+def list_in(value: Any) -> Stored | None:
+    """The stored list that a value is, if it is present."""
+    inner = value.value if isinstance(value, Maybe) else value
+    return inner.slot if isinstance(inner, Tape) else inner if isinstance(inner, Stored) else None
+
+
 def operand(value: Any) -> Any:
     return value.place if isinstance(value, Number) else value
 
@@ -248,18 +253,25 @@ def _store_list(out: Recorder, slot: Stored, value: Any) -> None:
         out.copy(slot.length, out.map("where", [value.present, slot.length, 0], INT))
         return
     if isinstance(value, list):
-        for index, item in enumerate(value):
-            store(out, item_at(slot, index), item)
+        if len(value) > 1 and all(item is value[0] for item in value):
+            _store_each(out, slot, len(value), lambda _: value[0])
+        else:
+            for index, item in enumerate(value):
+                store(out, item_at(slot, index), item)
         out.copy(slot.length, len(value))
         return
     if leaves(slot.item) not in ([], leaves(value.item)):
         # The length is checked, for the list may be the unwritten value of an absent `Maybe`.
         trips = out.map("minimum", [value.length, value.capacity])
-        loop = Repeat(allocate(INT), trips, None, [])
-        with out.into(loop.body):
-            store(out, item_at(slot, loop.counter.buffer), item_at(value, loop.counter.buffer))
-        out.emit(loop)
+        _store_each(out, slot, trips, partial(item_at, value))
     out.copy(slot.length, value.length)
+
+
+def _store_each(
+    out: Recorder, slot: Stored, count: int | View, item: Callable[[Buffer], Any]
+) -> None:
+    with out.loop(count) as counter:
+        store(out, item_at(slot, counter.buffer), item(counter.buffer))
 
 
 def read(value: Any, array_of: Callable[[View], Any], at: Sizes = ()) -> Any:
