@@ -479,6 +479,26 @@ def test_bad_sizes_are_an_error():
         native(recurrent)(np.ones((3, 2, 4)), np.ones((5, 5)), np.ones(5))
 
 
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.expand(n, 3)",
+        "x.expand(n, 3).argmax()",
+        "x.repeat(n)",
+        "torch.arange(n) * 2",
+        "torch.zeros(0, n, n)",
+        "torch.stack([x] * n)",
+    ],
+)
+def test_absurd_sizes_are_an_error(expression, backend):
+    unit = torch.jit.CompilationUnit(f"def f(x, n: int):\n    return {expression}\n")
+    function = irc.compile(irc.parse(str(unit.f.graph)), backend)
+    for size in (-5, 1 << 50, 1 << 62):
+        with pytest.raises(irc.Error):
+            function(np.ones(3), size)
+
+
 def test_a_failed_call_writes_nothing():
     def update(x, rows):
         x.add_(1)

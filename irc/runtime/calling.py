@@ -49,7 +49,10 @@ class Compiled:
         if self._graph.updates:
             check_updated(dict(zip(self.inputs, args)), self._graph.updates)
         results = self._function_for(tuple([type_ for _, type_ in checked]))(*values)
-        return tuple(map(_result, results))
+        try:
+            return tuple(map(_result, results))
+        except MemoryError as error:
+            raise Error(f"a result does not fit in memory: {error}") from error
 
     def _build(self, signature: tuple[Type, ...]) -> Function:
         with compiling():

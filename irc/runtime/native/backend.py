@@ -17,7 +17,7 @@ from irc.runtime.calling import MOST_SIGNATURES, Compiled, Function
 from irc.runtime.native.compilation import Code, compile_graph
 from irc.runtime.native.statements import Status
 from irc.runtime.native.tracing import storage
-from irc.runtime.native.views import DOUBLE, INT, Role, Unsupported, View, allocate
+from irc.runtime.native.views import DOUBLE, INT, TOO_LARGE, Role, Unsupported, View, allocate
 from irc.runtime.numpy.kernels.draws import bookmark
 from irc.runtime.numpy.source import to_function
 
@@ -150,6 +150,9 @@ class _Variant:
         except Unsupported as reason:
             self.obstacle = str(reason)
             return
+        except MemoryError:
+            self.obstacle = TOO_LARGE
+            return
         tensors = all(isinstance(value, View) for value in (*inputs, *self.code.results))
         self.is_direct = tensors and not self._graph.written and not self.code.called
 
@@ -162,7 +165,7 @@ class _Variant:
                 made = code.function(*arrays)
             except MemoryError as error:
                 rewind()
-                raise Unsupported("its buffers do not fit in memory") from error
+                raise Unsupported(TOO_LARGE) from error
             if isinstance(made, tuple):
                 found = dict(zip(storage.leaves(code.results), made))
                 return tuple(storage.read(code.results, found.__getitem__))

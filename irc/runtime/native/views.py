@@ -13,6 +13,7 @@ import numpy as np
 Dtype: TypeAlias = np.dtype[Any]
 Sizes = tuple[int, ...]
 BOOL, INT, FLOAT, DOUBLE = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
+TOO_LARGE = "its buffers do not fit in memory"
 
 
 class Unsupported(Exception):
@@ -166,8 +167,8 @@ def allocate(
         raise Unsupported("it computes in float16")
     if min(shape, default=0) < 0:
         raise ValueError("a size is negative")
-    if math.prod(shape) >= 1 << 40:
-        raise Unsupported("its buffers do not fit in memory")
+    if math.prod(filter(None, shape)) >= 1 << 40:
+        raise Unsupported(TOO_LARGE)
     sizes = tuple(shape)
     return View(Buffer(dtype, math.prod(sizes), role), sizes, dense_strides(sizes, order))
 
