@@ -7,7 +7,7 @@ items. Classes only ever merge, so one sweep finds them all.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Set
 
 from irc.ir import op as ops
 from irc.ir import types
@@ -62,8 +62,8 @@ class Memory:
                     (first.parts.setdefault(k, part), part) for k, part in second.parts.items()
                 ]
 
-    def with_contents(self) -> set[Memory]:
-        return closure([self.find()], lambda memory: map(Memory.find, memory.parts.values()))
+    def held(self) -> Iterable[Memory]:
+        return map(Memory.find, self.parts.values())
 
 
 class AliasAnalysis:
@@ -74,18 +74,29 @@ class AliasAnalysis:
         self._outside: defaultdict[Type, Memory] = defaultdict(Memory)
         self._everything: set[Node] = set()
         self._written: dict[Node, list[tuple[Value, bool]]] = {}  # With its contents, or alone.
+        self._indexed: set[Value] = set()  # Tuples whose items are in one class.
+        self._contents: dict[Memory, set[Memory]] = {}  # Filled once the classes are final.
         for value in graph.inputs:  # A caller may pass one thing twice.
             self._expose(self.memory(value), value.type)
         for node in walk(graph.nodes):
             self._note(node)
         self.writes_everything_anywhere = bool(self._everything)
-        self._has_writers = {m for node in self._written for m in self._written_by(node)}
+        self.changing = {m for node in self._written for m in self._written_by(node)}
 
     def memory(self, value: Value) -> Memory:
         if isinstance(value, Constant):
             return Memory()
         found = self._memory.get(value)
         return found.find() if found else self._memory.setdefault(value, Memory())
+
+    def contents(self, value: Value) -> Set[Memory]:
+        """The memory of a value, and of all that it holds."""
+        if not value.type.mutable:
+            return frozenset()
+        memory = self.memory(value)
+        if memory not in self._contents:
+            self._contents[memory] = closure([memory], Memory.held)
+        return self._contents[memory]
 
     def may_alias(self, first: Value, second: Value) -> bool:
         """Whether two tensors may share memory, or two containers may be one."""
@@ -94,20 +105,18 @@ class AliasAnalysis:
 
     def may_contain_alias(self, first: Value, second: Value) -> bool:
         """Like `may_alias`, but looking into containers and objects too."""
-        mutable = first.type.mutable and second.type.mutable
-        return mutable and not self.reach([first]).isdisjoint(self.reach([second]))
+        return not self.contents(first).isdisjoint(self.contents(second))
 
     def writes(self, node: Node, value: Value) -> bool:
         """Whether the node, or one in its blocks, may change the value or what it holds."""
         if not value.type.mutable:
             return False
-        return self.writes_everything(node) or not self.written(node).isdisjoint(
-            self.reach([value])
-        )
+        reached = self.contents(value)
+        return self.writes_everything(node) or not self.written(node).isdisjoint(reached)
 
     def is_written(self, value: Value) -> bool:
         """Whether any node of the graph `writes` it."""
-        changed = self._everything or not self._has_writers.isdisjoint(self.reach([value]))
+        changed = self._everything or not self.changing.isdisjoint(self.contents(value))
         return value.type.mutable and bool(changed)
 
     def may_move(self, node: Node, across: Node) -> bool:
@@ -122,8 +131,8 @@ class AliasAnalysis:
         return True
 
     def reach(self, values: Iterable[Value]) -> set[Memory]:
-        """The memory of the values, and of all that they hold."""
-        return {m for v in values if v.type.mutable for m in self.memory(v).with_contents()}
+        """The `contents` of all the values."""
+        return closure((self.memory(v) for v in values if v.type.mutable), Memory.held)
 
     def written(self, node: Node) -> set[Memory]:
         return {m for inner in walk([node]) for m in self._written_by(inner)}
@@ -133,11 +142,11 @@ class AliasAnalysis:
 
     def outside(self) -> set[Memory]:
         """The memory that the caller can see."""
-        return {m for memory in self._outside.values() for m in memory.with_contents()}
+        return closure(map(Memory.find, self._outside.values()), Memory.held)
 
     def _written_by(self, node: Node) -> Iterator[Memory]:
         for value, deep in self._written.get(node, ()):
-            yield from self.reach([value]) if deep else (self.memory(value),)
+            yield from self.contents(value) if deep else (self.memory(value),)
 
     def _leaves(self, memory: Memory, type_: Type) -> Iterator[tuple[Memory, Type]]:
         """The memory of a value and of its parts, as far as its type shows them."""
@@ -184,10 +193,9 @@ class AliasAnalysis:
         if op.sharing is Sharing.HOLDS and op is not ops.CAST:
             self._note_container(node)
         elif node.kind in ("prim::grad", "prim::Constant"):
-            for value in (
-                outputs if node.kind == "prim::grad" or outputs[0].type.holds_tensor else ()
-            ):
-                self._expose(memory(value), value.type)
+            for value in outputs:
+                if value.type.holds_tensor:
+                    self._expose(memory(value), value.type)
         elif op.known and op.sharing is not Sharing.FRESH:
             sources = self._tensors(inputs[:1] if op.sharing is Sharing.VIEW else inputs)
             for tensor in (*sources, *self._tensors(outputs)) if sources else ():
@@ -200,17 +208,19 @@ class AliasAnalysis:
             memory(inputs[0]).part(node.attr("name")).merge(memory(value))
             self._expose(memory(value), value.type)  # Two attributes may be one tensor.
         elif op in (ops.TUPLE, ops.TUPLE_UNPACK):
-            whole, items = (outputs[0], inputs) if op is ops.TUPLE else (inputs[0], outputs)
+            packed, items = (outputs[0], inputs) if op is ops.TUPLE else (inputs[0], outputs)
             for i, item in enumerate(items):
-                memory(whole).part(i).merge(memory(item))
+                memory(packed).part(i).merge(memory(item))
         elif op in (ops.TUPLE_INDEX, ops.TUPLE_SLICE):
-            sources = [memory(inputs[0]).part(i) for i in range(len(inputs[0].type.args))]
-            count = len(outputs[0].type.args)
-            targets = (
-                [memory(outputs[0]).part(i) for i in range(count)] if op is ops.TUPLE_SLICE else []
-            )
-            for each in (*sources, *(targets or [memory(outputs[0])])):
-                each.merge(sources[0] if sources else each)
+            whole, result = memory(inputs[0]), memory(outputs[0])
+            parts = [result]
+            if op is ops.TUPLE_SLICE:
+                parts = list(map(result.part, range(len(outputs[0].type.args))))
+            if inputs[0] not in self._indexed:
+                self._indexed.add(inputs[0])
+                parts += map(whole.part, range(len(inputs[0].type.args)))
+            for part in parts:
+                whole.part(0).merge(part)
         else:
             roles = [(value, whole) for value, whole in _roles(node) if value.type.mutable]
             parts = [memory(v).part(_ITEM) if whole else memory(v) for v, whole in roles]

@@ -40,7 +40,7 @@ class _Noting(Rewriter):
         notes = [f"writes {written}"] if written else []
         for value in (value for value in defined if value.type.mutable):
             memory = self.analysis.memory(value)
-            related = {"alias": {memory}, "contain": memory.with_contents() - {memory}}
+            related = {"alias": {memory}, "contain": self.analysis.contents(value) - {memory}}
             for verb, memories in related.items():
                 if others := self._listed(memories, but=value):
                     notes.append(f"{value} may {verb} {others}")

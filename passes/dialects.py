@@ -46,32 +46,24 @@ def core_ops() -> set[str]:
 
 def verify_core(graph: Graph) -> None:
     """Raise an `Error` at the first node that the `core` dialect does not allow."""
+    # The inputs, and the items of containers.
+    targets = {v for n in graph.nodes if n.op.sharing is Sharing.HOLDS for v in n.outputs}
+    targets.update(graph.inputs)
     copying = False
     for top in graph.nodes:
         nodes = list(walk([top]))
         for node in nodes:
             if not is_core(node.op):
-                raise node.error(
-                    f"{node.kind} is not in the core dialect", "see `irc ops --dialect core`"
-                )
-        copies = any(node.kind == "aten::copy_" for node in nodes)
-        computes = any(
-            _computes(node.op) and any(v.type.holds_tensor for v in node.outputs) for node in nodes
-        )
-        if (copying or copies) and computes:
+                hint = "see `irc ops --dialect core`"
+                raise node.error(f"{node.kind} is not in the core dialect", hint)
+        copying = copying or any(node.kind == "aten::copy_" for node in nodes)
+        if copying and any(map(_computes_a_tensor, nodes)):
             raise top.error("the core dialect writes tensors only by final copies into the inputs")
-        if (
-            top.kind == "aten::copy_"
-            and top.inputs[0] not in graph.inputs
-            and not _is_item(graph, top)
-        ):
+        if top.kind == "aten::copy_" and top.inputs[0] not in targets:
             raise top.error("the core dialect copies only into the inputs")
-        copying |= copies
 
 
-def _computes(op: Op) -> bool:
-    return op.schema is not None and op.sharing is not Sharing.HOLDS and not op.writes
-
-
-def _is_item(graph: Graph, copy: Node) -> bool:
-    return any(n.op.sharing is Sharing.HOLDS and copy.inputs[0] in n.outputs for n in graph.nodes)
+def _computes_a_tensor(node: Node) -> bool:
+    op = node.op
+    computes = op.schema is not None and op.sharing is not Sharing.HOLDS and not op.writes
+    return computes and any(value.type.holds_tensor for value in node.outputs)

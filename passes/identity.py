@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irc.ir.nodes import Graph, Node, Value, literal, walk
-from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter, rewrite
 
 _TESTS = ("aten::__is__", "aten::__isnot__")
@@ -19,7 +18,7 @@ def settle_identity(graph: Graph) -> Graph:
     ]
     if not tests:
         return graph
-    made = {v for node in walk(graph.nodes) if _makes_a_tensor(node) for v in node.outputs}
+    made = {v for node in walk(graph.nodes) if node.op.makes_new_tensors for v in node.outputs}
     original = made.union(graph.inputs)
     apart = {
         node
@@ -31,9 +30,3 @@ def settle_identity(graph: Graph) -> Graph:
         return [literal(node.kind != _TESTS[0])] if out.original in apart else out.keep(node)
 
     return rewrite(graph, visit)
-
-
-def _makes_a_tensor(node: Node) -> bool:
-    op = node.op
-    new = op.sharing in (Sharing.FRESH, Sharing.VIEW) and not (op.writes or op.returns_self)
-    return new and op.known and op.schema is not None

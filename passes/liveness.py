@@ -18,9 +18,13 @@ class Span(NamedTuple):
 
 
 class Liveness:
-    """Numbers the nodes in the order of the text. A sweep keeps `open` up to date as it goes."""
+    """Numbers the nodes in the order of the text. A sweep keeps `open` up to date as it goes.
 
-    def __init__(self, graph: Graph) -> None:
+    No write changes a tensor's sizes, so asking for them keeps it alive only if `queries_read`.
+    """
+
+    def __init__(self, graph: Graph, queries_read: bool = False) -> None:
+        self._queries_read = queries_read
         self.position: dict[Node, int] = {}
         self.spans: dict[Block, Span] = {}
         self.uses: defaultdict[Value, list[int]] = defaultdict(list)
@@ -36,8 +40,7 @@ class Liveness:
         for node in block.nodes:
             self._count += 1
             self.position[node] = self._count
-            # No write changes a tensor's sizes, so asking for them keeps nothing alive.
-            if not (node.op.query and node.inputs[0].type.kind == "Tensor"):
+            if self._queries_read or not (node.op.query and node.inputs[0].type.kind == "Tensor"):
                 self._use(node.inputs)
             else:
                 self._queried[node.inputs[0]] = self._count
@@ -70,6 +73,10 @@ class Liveness:
                 return True
             position = span.after  # This skips the other arm.
         return uses[-1] > position
+
+    def is_used(self, value: Value, position: int) -> bool:
+        """Whether the value is read at `position`, or is live after it."""
+        return self.is_live(value, position) or bool(self.reads_at(value, position))
 
     def last_use(self, value: Value) -> int:
         return self.uses[value][-1] if self.uses.get(value) else 0

@@ -24,8 +24,9 @@ from irc.ir.nodes import (
     literal,
     used_in,
 )
-from irc.ir.op import IF, LOOP, TABLE, Op, View
+from irc.ir.op import IF, LOOP, TABLE, Op
 from irc.ops.copies import follow
+from irc.passes.copy_plan import CopyPlan
 from irc.passes.ownership import Ownership, Site
 from irc.passes.specialize import expand_only
 from irc.script.templates import Expander, Expands
@@ -43,7 +44,7 @@ def lower(graph: Graph, expands: Expands | None = None, tensors: bool = True) ->
         graph = expand_only(graph, expands or _is_notation)
     if any(op.writes for op in graph.ops):
         graph = _apart_from_written(graph)
-    out = _Lowering(_Plan(graph, tensors), expands or _is_notation)
+    out = _Lowering(CopyPlan(graph, tensors), expands or _is_notation)
     outputs = list(map(out.defined, out.inline(graph)))
     return graph.replace(nodes=out.nodes, outputs=outputs)
 
@@ -90,94 +91,8 @@ def _is_notation(op: Op) -> bool:
     return op.name.startswith(("irc::conform", "irc::assume", "irc::batch_norm", "python::"))
 
 
-class _Plan(Ownership):
-    """Where to copy, so that everything else can change in place."""
-
-    def __init__(self, graph: Graph, tensors: bool) -> None:
-        super().__init__(graph)
-        self.copied: set[Site] = set()
-        self.cloned: set[Value] = set()  # Small views, copied in place of their large base.
-        self.same: dict[Value, Value] = {}  # The older value that is the very same object.
-        self.updates = {
-            node
-            for node in self.live.position
-            if node.op.in_place and (tensors or node.outputs[0].type.kind != "Tensor")
-        }
-        self.run(node.inputs[0] for node in self.updates)
-
-    def visit(self, node: Node, position: int) -> None:
-        if node in self.updates:
-            self.move(node.inputs[0], (node, 0), position, node.outputs[0])
-
-    def move(self, value: Value, site: Site, position: int, taker: Value) -> None:
-        free = value in self.owned and self.live.reads_at(value, position) == 1
-        views = self._views_in_the_way(value, value, position, {value}) if free else None
-        if views is None or self.live.is_live(value, position):
-            self.copied.add(site)
-        else:
-            self.cloned.update(views)
-
-    def _views_in_the_way(
-        self, value: Value, root: Value, position: int, seen: set[Value]
-    ) -> list[Value] | None:
-        """The smallest partial views through which `value` is still in use. None if it is in use
-        in any other way."""
-        views, pending = [], [value]
-        while pending:
-            for borrower in self.borrowers_of(pending.pop(), root):
-                if borrower in seen or borrower in self.cloned:
-                    continue
-                seen.add(borrower)
-                node = self.defs.get(borrower)
-                used = self.live.is_live(borrower, position) or self.live.reads_at(
-                    borrower, position
-                )
-                if node and node.op.view is View.PART:
-                    inner = (
-                        None
-                        if used
-                        else self._views_in_the_way(borrower, root, position, {borrower})
-                    )
-                    views += [borrower] if inner is None else inner
-                elif used:
-                    return None
-                else:
-                    pending.append(borrower)
-        return views
-
-    def is_invariant(self, loop: Node, index: int) -> bool:
-        """Whether a carry is one object on every trip, once its updates work in place."""
-        (body,) = loop.blocks
-        copied = (body, index + 1) in self.copied
-        return not copied and self._oldest(body.outputs[index + 1]) is body.inputs[index + 1]
-
-    def _oldest(self, value: Value) -> Value:
-        """The first name of the object that `value` is."""
-        chain = []
-        while value not in self.same and (older := self._older(value)):
-            chain.append(value)
-            value = older
-        oldest = self.same.get(value, value)
-        self.same.update(dict.fromkeys([*chain, value], oldest))
-        return oldest
-
-    def _older(self, value: Value) -> Value | None:
-        node = self.defs.get(value)
-        if node in self.updates:
-            return None if (node, 0) in self.copied else node.inputs[0]
-        if node is None or not node.blocks or value not in self.wanted and node.op is IF:
-            return None
-        index = node.outputs.index(value)
-        if node.op is LOOP:
-            handed_on = (node, index + 2) not in self.copied and self.is_invariant(node, index)
-            return node.inputs[index + 2] if handed_on else None
-        first, second = (self._oldest(block.outputs[index]) for block in node.blocks)
-        copied = any((block, index) in self.copied for block in node.blocks)
-        return first if first is second and not copied else None
-
-
 class _Lowering(Expander):
-    def __init__(self, plan: _Plan, expands: Expands | None) -> None:
+    def __init__(self, plan: CopyPlan, expands: Expands | None) -> None:
         super().__init__(False, expands)
         self.plan = plan
 

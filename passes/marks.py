@@ -101,8 +101,8 @@ def _spread_writes(graph: Graph, nodes: list[Node], edges: defaultdict[Value, li
     hubs: dict[Memory, Value] = {}
     for target in targets:
         edges[target].append(hubs.setdefault(aliases.memory(target), Value(types.TENSOR, "")))
-    for value in (value for node in nodes for value in node.inputs):
-        for memory in aliases.reach([value]) & hubs.keys():
+    for value in {value for node in nodes for value in node.inputs}:
+        for memory in hubs.keys() & aliases.contents(value):
             edges[hubs[memory]].append(value)
 
 

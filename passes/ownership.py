@@ -24,9 +24,9 @@ Site = tuple[Node | Block, int]  # An operand of a node, or an output of a block
 class Ownership:
     """One sweep over a graph. A subclass says what changes, and what to do about a conflict."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, queries_read: bool = False) -> None:
         self.graph = graph
-        self.live = Liveness(graph)
+        self.live = Liveness(graph, queries_read)
         self.defs = definitions(graph.nodes)
         self.owned: set[Value] = set()
         self.wanted: set[Value] = set()  # Changed later, perhaps under another name.
@@ -74,7 +74,7 @@ class Ownership:
                 self._hand_on(node.inputs[0], (node, 0), position, node.outputs[0])
             else:
                 self.visit(node, position)
-                self._note_results(node)
+                self.note_results(node)
 
     def _sweep_if(self, node: Node) -> None:
         for block in node.blocks:
@@ -84,10 +84,10 @@ class Ownership:
             self._sweep(block)
             for i, (value, output) in enumerate(zip(block.outputs, node.outputs)):
                 if output in self.wanted:
-                    self._hand_on(value, (block, i), span.end, output, lend=False)
+                    self._hand_on(value, (block, i), span.end, output, lends=False)
             self.live.open.pop()
         for source, output in flows(node):
-            self._lend(source, output, shallow=output in self.wanted)
+            self.lend(source, output, shallow=output in self.wanted)
 
     def _sweep_loop(self, node: Node, position: int) -> None:
         (body,) = node.blocks
@@ -97,30 +97,31 @@ class Ownership:
             if param in self.wanted:
                 self._hand_on(node.inputs[i + 2], (node, i + 2), position, param)
             else:
-                self._lend(node.inputs[i + 2], param)
+                self.lend(node.inputs[i + 2], param)
         self.live.open.append(span)
         self._sweep(body)
         for i, param in enumerate(params):
             if param in self.wanted:
-                self._hand_on(body.outputs[i + 1], (body, i + 1), span.end, param, lend=False)
+                self._hand_on(body.outputs[i + 1], (body, i + 1), span.end, param, lends=False)
         for following, param, output in zip(body.outputs[1:], params, node.outputs):
-            self._lend(following, param, shallow=param in self.wanted)
-            self._lend(param, output, shallow=param in self.wanted)
+            self.lend(following, param, shallow=param in self.wanted)
+            self.lend(param, output, shallow=param in self.wanted)
             if param in self.wanted:
                 self.owned.add(output)
         self.leave_loop(node)
         self.live.open.pop()
 
     def _hand_on(
-        self, value: Value, site: Site, position: int, taker: Value, lend: bool = True
+        self, value: Value, site: Site, position: int, taker: Value, lends: bool = True
     ) -> None:
         if value.type.mutable and not isinstance(value, Uninitialized):
             self.move(value, site, position, taker)
         self.owned.add(taker)
-        if lend:
-            self._lend(value, taker, shallow=True)
+        if lends:
+            self.lend(value, taker, shallow=True)
 
-    def _note_results(self, node: Node) -> None:
+    def note_results(self, node: Node) -> None:
+        """Record whether each result is owned, and what it borrows."""
         op = node.op
         if op.returns_written:
             return
@@ -132,11 +133,11 @@ class Ownership:
             for i, value in enumerate(node.inputs[: 1 if op.sharing is Sharing.VIEW else None]):
                 if i not in op.fixed_at or op.sharing is Sharing.HOLDS:
                     copied = op.sharing is Sharing.HOLDS and i < len(parameters)
-                    self._lend(value, output, copied and not types.is_variable(parameters[i].type))
+                    self.lend(value, output, copied and not types.is_variable(parameters[i].type))
         if makes_container(node):
             self.owned.update(node.outputs)
 
-    def _lend(self, value: Value, borrower: Value, shallow: bool = False) -> None:
+    def lend(self, value: Value, borrower: Value, shallow: bool = False) -> None:
         """With `shallow`, the borrower refers to what the value holds, but not to the value."""
         if value.type.mutable and borrower.type.mutable:
             self.borrowers[value].append(borrower)
@@ -166,12 +167,8 @@ class Ownership:
 
     def observers(self, start: Value, root: Value, position: int, now: bool) -> list[Value]:
         """The holders that are live. With `now`, a read at `position` counts too."""
-        live = self.live
-        return [
-            value
-            for value in self.holders(start, root)
-            if live.is_live(value, position) or (now and live.reads_at(value, position))
-        ]
+        observes = self.live.is_used if now else self.live.is_live
+        return [value for value in self.holders(start, root) if observes(value, position)]
 
     def reachable(self, starts: Iterable[Value], through: Callable[[Value], bool]) -> set[Value]:
         """The values that the memory of `starts` may ever pass to."""

@@ -8,7 +8,7 @@ removes them itself, and puts them back.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -123,6 +123,16 @@ PASSES = {
 _EMITTING = ("lower-autograd", "specialize", "differentiate")  # These give the chosen dialect.
 
 
+def _check_order(passes: Sequence[object], dialect: str) -> None:
+    lowering = ("decompose", *(_EMITTING if dialect == "core" else ()))
+    for position, each in enumerate(passes):
+        if each in lowering and "differentiate" in passes[position + 1 :]:
+            raise Error(
+                f"differentiate must run before {each} leaves the core dialect",
+                hint="primitives keep an op's values, but not its gradient at kinks like relu(0)",
+            )
+
+
 class Pipeline:
     """Passes to run in order: names from `PASSES`, and any functions from graph to graph.
 
@@ -145,13 +155,7 @@ class Pipeline:
         for each in passes:
             if not callable(each):
                 choose("pass", each, PASSES)
-        last = max((i for i, each in enumerate(passes) if each == "differentiate"), default=0)
-        lowering = {"decompose", *(_EMITTING if dialect == "core" else ())}
-        for each in (each for each in passes[:last] if each in lowering):
-            raise Error(
-                f"differentiate must run before {each} leaves the core dialect",
-                hint="primitives keep an op's values, but not its gradient at kinks like relu(0)",
-            )
+        _check_order(passes, dialect)
         names = None if wrt is None else tuple(wrt.split(",") if isinstance(wrt, str) else wrt)
         self.passes, self.options = passes, Options(names, inputs, dialect, static, recompute)
         self.verify_each, self.after_each = verify_each, after_each

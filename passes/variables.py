@@ -78,3 +78,26 @@ class Threading(Rewriter):
                     self._assigned_in(inner) if inner.blocks else dict.fromkeys(self.assigns(inner))
                 )
         return found
+
+
+class Reassigning(Threading):
+    """Makes a variable of each old value that is `changing`. Its uses read the latest value."""
+
+    def __init__(self, changing: set[Value]) -> None:
+        super().__init__()
+        self.changing = changing
+        self.lookup = self.latest
+
+    def latest(self, value: Value, default: Value) -> Value:
+        return self.variables.get(value) or self.env.get(value, default)
+
+    def declare(self, params: Values) -> None:
+        self.variables.update({v: self.env.get(v, v) for v in params if v in self.changing})
+
+    def visit(self, node: Node) -> Sequence[Value]:
+        original = self.original
+        results = super().visit(node)
+        self.variables.update(
+            pair for pair in zip(original.outputs, results) if pair[0] in self.changing
+        )
+        return results

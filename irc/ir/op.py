@@ -100,6 +100,12 @@ class Op:
             bool(self.pointwise or self.view or self.in_place) and not self.custom
         )
 
+    @property
+    def makes_new_tensors(self) -> bool:
+        """Whether no result is an object that existed before, whatever memory it shares."""
+        apart = self.sharing in (Sharing.FRESH, Sharing.VIEW) or self.name == "aten::reshape"
+        return apart and self.schema is not None and not (self.writes or self.returns_self)
+
     def __repr__(self) -> str:
         overload = self.schema.overload if self.schema else ""
         return f"{self.name}.{overload}" if overload else self.name

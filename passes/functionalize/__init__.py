@@ -13,7 +13,7 @@ from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
 from irc.passes import guards
 from irc.passes.functionalize.conflicts import Conflicts, Level, written_operands
-from irc.passes.functionalize.direct import apply_writes
+from irc.passes.functionalize.direct import STRIDE_FREE, apply_writes
 from irc.passes.functionalize.heap import through_heap
 from irc.passes.functionalize.layout import as_views
 from irc.passes.outputs import flatten_outputs, split_copies
@@ -80,9 +80,8 @@ def _functionalize_level(graph: Graph, level: Level) -> Graph:
 
 
 def _without_strides(node: Node, out: Rewriter) -> Sequence[Value]:
-    """A pure update need not have the strides of the tensor that it stands for."""
-    if node.kind in ("aten::view", "aten::_unsafe_view") and node.op.known:
-        return out.apply("aten::reshape", node.inputs, (), node.outputs)
+    if node.kind in STRIDE_FREE and node.op.known:
+        return out.apply(STRIDE_FREE[node.kind], node.inputs, (), node.outputs)
     return out.keep(node)
 
 

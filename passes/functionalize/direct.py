@@ -5,7 +5,7 @@ A view is its root and a chain of steps, which are replayed on the root's latest
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from irc.ir.nodes import Graph, Node, Value, Values
 from irc.ir.op import CAST, Sharing, View
@@ -13,7 +13,10 @@ from irc.ops.copies import encode
 from irc.ops.inference import same
 from irc.passes.functionalize.conflicts import DETACHES, Conflicts, written_operands
 from irc.passes.functionalize.values import copy_back, written_values
-from irc.passes.variables import Threading
+from irc.passes.variables import Reassigning
+
+# A pure update need not have the strides of the tensor that it stands for.
+STRIDE_FREE = {"aten::view": "aten::reshape", "aten::_unsafe_view": "aten::reshape"}
 
 
 def apply_writes(graph: Graph, conflicts: Conflicts) -> Graph:
@@ -21,21 +24,19 @@ def apply_writes(graph: Graph, conflicts: Conflicts) -> Graph:
     if not conflicts.writes:
         return graph
     out = _Direct(conflicts)
-    changed = [value for value in graph.inputs if value in out.written]
+    changed = [value for value in graph.inputs if value in out.changing]
     out.declare(graph.inputs)
     outputs = out.inline(graph)
     finals = {value: out.variables[value] for value in changed}
     return copy_back(out, graph, outputs, finals, conflicts.level)
 
 
-class _Direct(Threading):
+class _Direct(Reassigning):
     def __init__(self, conflicts: Conflicts) -> None:
-        super().__init__()
         self.conflicts = conflicts
-        self.written = {root for node in conflicts.writes for root in self.assigns(node)}
-        self.lookup = self._read
+        super().__init__({root for node in conflicts.writes for root in self.assigns(node)})
 
-    def assigns(self, node: Node) -> Iterable[Hashable]:
+    def assigns(self, node: Node) -> Iterable[Value]:
         if node not in self.conflicts.writes:
             return ()
         chains = [self._steps(value) for value in written_operands(node)]
@@ -51,25 +52,14 @@ class _Direct(Threading):
             value = steps[-1].inputs[0]
         return steps[::-1]
 
-    def declare(self, params: Values) -> None:
-        self.variables.update({v: self.env.get(v, v) for v in params if v in self.written})
-
-    def visit(self, node: Node) -> Sequence[Value]:
-        original = self.original
-        results = super().visit(node)
-        self.variables.update(
-            {v: new for v, new in zip(original.outputs, results) if v in self.written}
-        )
-        return results
-
-    def _read(self, value: Value, default: Value) -> Value:
+    def latest(self, value: Value, default: Value) -> Value:
         root = self.conflicts.owner_of(value)
         if root not in self.variables:
             return self.env.get(value, default)
         if value is root:
             return self.variables[root]
         view = self.conflicts.views[value]
-        base, history = self._read(view.inputs[0], value), self.variables.get(value)
+        base, history = self.latest(view.inputs[0], value), self.variables.get(value)
         key = ("view", value, base, history)
         if key not in self.scope:
             origin, self.origin = self.origin, view.origin
@@ -83,7 +73,7 @@ class _Direct(Threading):
     def _replay(self, view: Node, base: Value) -> Value:
         if view.op is CAST:
             return self.narrow(base, view.outputs[0].type)
-        kind = _STRIDE_FREE.get(view.kind, view.kind)
+        kind = STRIDE_FREE.get(view.kind, view.kind)
         return self.apply(kind, (base, *self._arguments(view)), (), view.outputs)[0]
 
     def _arguments(self, view: Node) -> Values:
@@ -103,7 +93,7 @@ class _Direct(Threading):
         last = max((i for i, step in enumerate(steps) if step.kind in DETACHES), default=None)
         if last is not None and (detached := steps[last].outputs[0]) in self.variables:
             value = self._store(
-                self._read(detached, detached), steps[last + 1 :], value, write, whole
+                self.latest(detached, detached), steps[last + 1 :], value, write, whole
             )
             self.variables[detached], steps, whole = value, steps[: last + 1], True
         self.variables[root] = self._store(self.variables[root], steps, value, write, whole)
@@ -119,12 +109,9 @@ class _Direct(Threading):
             return value
         if any(step.kind in DETACHES for step in steps):
             return self._store_beside_history(base, steps, value, write, whole)
-        split = next(
-            (i for i, step in enumerate(steps) if step.op.view is View.RESHAPE), len(steps)
-        )
-        if split < len(
-            steps
-        ):  # Whether a reshape is a view depends on strides, so undo it by hand.
+        reshapes = (i for i, step in enumerate(steps) if step.op.view is View.RESHAPE)
+        split = next(reshapes, len(steps))
+        if split < len(steps):  # Whether a reshape is a view depends on strides: undo it by hand.
             before = self._follow(base, steps[:split])
             inner = self._store(
                 self._replay(steps[split], before), steps[split + 1 :], value, write, whole
@@ -170,6 +157,3 @@ class _Direct(Threading):
             return value
         size = self.call("aten::size", old if write.op.writes == (0,) else value)  # `out=` resizes.
         return self.call("irc::conform", value, size, self.call("prim::dtype", old), name=old.name)
-
-
-_STRIDE_FREE = {"aten::view": "aten::reshape", "aten::_unsafe_view": "aten::reshape"}

@@ -8,184 +8,51 @@ is a slot alone. This is always right, and each write costs a copy of its tensor
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from irc.errors import Error
 from irc.ir import op as ops
 from irc.ir import types
-from irc.ir.nodes import NONE, TRUE, Graph, Node, Value, Values, walk
+from irc.ir.nodes import NONE, TRUE, Graph, Node, Value, Values
 from irc.ir.op import Sharing, View
 from irc.ir.types import Type
 from irc.passes import guards
+from irc.passes.functionalize import references
 from irc.passes.functionalize.conflicts import DETACHES, Conflicts, written_operands
-from irc.passes.functionalize.layout import Layouts
+from irc.passes.functionalize.heap_plan import HeapPlan
 from irc.passes.functionalize.values import copy_back, written_values
 from irc.passes.ownership import makes_container
 from irc.passes.variables import Threading
-from irc.script import Tensor, aten, internal
 from irc.script.templates import run_script
-
-# A tuple: the slot with the values, the positions, and the slot with the history. The two slots
-# differ for a detached tensor, which shares the values alone.
-Reference = Any
-_TENSOR_REFERENCE = types.tuple_of((types.INT, types.TENSOR, types.INT))
-
-
-def _allocate(heap: list[Tensor], tensor: Tensor) -> Any:
-    positions = aten.arange(tensor.numel(), device=tensor.device).reshape(tensor.size())
-    return internal.append(heap, tensor.flatten().clone()), (len(heap), positions, len(heap))
-
-
-def _detach(heap: list[Tensor], reference: Reference) -> Any:
-    slot, positions, _ = reference
-    return internal.append(heap, heap[slot].detach()), (slot, positions, len(heap))
-
-
-def _load(heap: list[Tensor], reference: Reference) -> Tensor:
-    slot, positions, history = reference
-    tensor = heap[slot][positions]
-    return tensor if history == slot else internal.overwrite(heap[history][positions], tensor)
-
-
-def _store(heap: list[Tensor], reference: Reference, value: Tensor) -> list[Tensor]:
-    slot, positions, history = reference
-    old = heap[slot][positions]
-    new = internal.put(old.detach(), value, False, "")
-    if history != slot:
-        heap[history] = heap[history].index_put([positions], new)
-        new = internal.overwrite(old, new)
-    heap[slot] = heap[slot].index_put([positions], new)
-    return heap
-
-
-def _is_strided(positions: Tensor) -> bool:
-    """Whether each dimension has one stride: a reshape is a view exactly if its result has."""
-    strided = True
-    for dim in range(positions.dim()):
-        if positions.size(dim) > 1 and positions.numel() > 0:
-            steps = positions.slice(dim, 1, None) - positions.slice(dim, None, -1)
-            strided = strided and bool((steps == steps.flatten()[0]).all())
-    return strided
-
-
-def _is_contiguous(positions: Tensor) -> bool:
-    flat = positions.flatten()
-    return bool((flat[1:] - flat[:-1] == 1).all())
 
 
 def through_heap(graph: Graph, conflicts: Conflicts) -> Graph:
-    start = _first_entangled(graph, conflicts)
-    out = _Heap(conflicts, graph.nodes[:start])
-    graph = graph.replace(nodes=graph.nodes[start:])
-    entries = {v: out.allocate(v) for v in graph.inputs if v in out.entangled}
+    plan = HeapPlan(conflicts)
+    out = _Heap(plan, graph.nodes[: plan.start])
+    graph = graph.replace(nodes=graph.nodes[plan.start :])
+    entries = {v: out.allocate(v) for v in graph.inputs if v in plan.entangled}
     out.env.update(entries)
     outputs = [out.load(new, old) for new, old in zip(out.inline(graph), graph.outputs)]
-    finals = {v: out.load(entry, v) for v, entry in entries.items() if out.may_be_written(v)}
+    finals = {v: out.load(entry, v) for v, entry in entries.items() if plan.may_be_written(v)}
     return copy_back(out, graph, outputs, finals, conflicts.level)
 
 
-def _first_entangled(graph: Graph, conflicts: Conflicts) -> int:
-    """How many leading nodes can stay as they are. The guards, which look at the memory of the
-    inputs themselves, are among them."""
-    live, entangled = conflicts.live, conflicts.entangled()
-    start = needed_until = 0
-    for index, node in enumerate(graph.nodes):
-        if needed_until < live.position[node]:
-            start = index
-        if any(inner.op.writes for inner in walk([node])):
-            break
-        for value in entangled.intersection(node.outputs):
-            needed_until = max(needed_until, live.last_mention(value))
-    return start
-
-
 class _Heap(Threading):
-    def __init__(self, conflicts: Conflicts, untouched: Sequence[Node]) -> None:
+    def __init__(self, plan: HeapPlan, untouched: Sequence[Node]) -> None:
         super().__init__()
         self.nodes += untouched
-        skipped = set(walk(untouched))
-        self.conflicts, self.level = conflicts, conflicts.level
-        self.entangled = conflicts.entangled()
-        self.nodes_of = [
-            n
-            for n in conflicts.live.position
-            if n not in skipped and not self.entangled.isdisjoint(n.outputs)
-        ]
-        self.writes = [
-            n for n in conflicts.writes if not self.entangled.isdisjoint(written_operands(n))
-        ]
-        self.write_positions = [conflicts.live.position[node] for node in self.writes]
-        maybe = (node for node in self.nodes_of if node.op.sharing is Sharing.MAYBE)
-        self.copying = {node for node in maybe if not self._sharing_shows(node)}
-        self._check()
-        parts = (part for node in self.writes for part in written_operands(node))
+        self.conflicts, self.entangled, self.copying = plan.conflicts, plan.entangled, plan.copying
+        guards.contiguity_guards(self, plan.contiguous_inputs)
+        parts = (part for node in plan.writes for part in written_operands(node))
         self.heaps = list(dict.fromkeys(part.type.erased for part in parts))
         for type_ in self.heaps:
             self.variables[type_] = self.make_list([], type_, "heap")
-
-    def _sharing_shows(self, node: Node) -> bool:
-        """Whether a write could tell if the node's result is its operand's memory or a copy."""
-        live, start = self.conflicts.live, self.conflicts.live.position[node]
-        holders = self._aliases(node.outputs)
-        if any(value not in self.conflicts.defs for value in holders):
-            return True  # A loop carries it.
-        end = max(map(live.last_use, holders))
-        end = max([end, *(s.after for s in live.loops if start < s.start <= end)])
-        return bisect_right(self.write_positions, end) > bisect_right(self.write_positions, start)
-
-    def _aliases(self, values: Iterable[Value]) -> set[Value]:
-        return self.conflicts.reachable(values, self.conflicts.holds_level)
-
-    def _check(self) -> None:
-        """Refuse what even the run cannot decide."""
-        for node in self.conflicts.live.position:
-            asked = {"aten::grad": node.inputs[1:2], "irc::grad": node.inputs[4:]}.get(node.kind)
-            if asked and self.level(types.TENSOR) and not self.entangled.isdisjoint(asked):
-                raise self._refusal(node, "takes a gradient with respect to what it may change")
-        strided = []
-        for node in self.nodes_of:
-            op, unsure = node.op, node.op.sharing is Sharing.MAYBE and node not in self.copying
-            if op.name == "aten::as_strided" or _narrows_union(node):
-                raise self._refusal(node, "may share memory with its operand")
-            if unsure and op.view:
-                strided.append(node)
-            elif unsure and not op.returns_self:
-                raise self._refusal(node, "may share memory with its operand")
-        if not strided:
-            return
-        layouts = Layouts(self.conflicts)
-        made = [n for n in self.nodes_of if n.op.sharing is Sharing.FRESH and not n.blocks]
-        for root in (*self.conflicts.graph.inputs, *(v for node in made for v in node.outputs)):
-            aliases = self._aliases([root]) if root in self.entangled else ()
-            reader = next((node for node in strided if node.inputs[0] in aliases), None)
-            if reader and not layouts.is_ordered(root):
-                raise self._refusal(reader, "shares memory or not, depending on strides")
-        guards.contiguity_guards(self, layouts.assumed)
-
-    def _refusal(self, node: Node, why: str) -> Error:
-        aliases = self._aliases(node.inputs)
-        seen = (w for w in self.writes if not aliases.isdisjoint(written_operands(w)))
-        write = next(seen, self.writes[0])
-        where = f" on line {node.origin.line}" if node.origin else ""
-        error = write.error(
-            f"cannot tell what {write.kind} changes: {node.kind}{where} {why}",
-            "clone the tensor before writing to it, or write the op without the underscore",
-        )
-        error.others = [node.error(f"{node.kind} {why}")]
-        return error
-
-    def may_be_written(self, value: Value) -> bool:
-        aliases = self._aliases([value])
-        return any(not aliases.isdisjoint(written_operands(write)) for write in self.writes)
 
     def _lives_here(self, type_: Type) -> bool:
         return type_.erased in self.heaps
 
     def _reference_type(self, type_: Type) -> Type:
         if self._lives_here(type_):
-            return _TENSOR_REFERENCE if type_.kind == "Tensor" else types.INT
+            return references.TYPE if type_.kind == "Tensor" else types.INT
         return types.make(type_.kind, tuple(map(self._reference_type, type_.args)))
 
     def allocate(self, value: Value) -> Value:
@@ -195,7 +62,7 @@ class _Heap(Threading):
             return value
         if type_.kind == "Tensor":
             self.variables[types.TENSOR], reference = run_script(
-                self, _allocate, (self.variables[types.TENSOR], value)
+                self, references.allocate, (self.variables[types.TENSOR], value)
             )
             return reference
         if self._lives_here(type_):
@@ -234,7 +101,7 @@ class _Heap(Threading):
             lambda i, carried: self._with_heaps(carried[1:], lambda: grown(i, carried[0])),
         )
 
-    def _with_heaps(self, heaps: Sequence[Value], build: Any) -> Values:
+    def _with_heaps(self, heaps: Sequence[Value], build: Callable[[], Value]) -> Values:
         self.variables.update(zip(self.heaps, heaps))
         return (build(), *(self.variables[heap] for heap in self.heaps))
 
@@ -248,7 +115,7 @@ class _Heap(Threading):
         if type_.kind == "Optional":
             return self.if_some(value, lambda some: self._load(some, type_.item))
         if type_.kind == "Tensor":
-            return run_script(self, _load, (self.variables[type_], value))[0]
+            return run_script(self, references.load, (self.variables[type_], value))[0]
         if self._lives_here(type_):
             return self.call("aten::__getitem__", self.variables[type_], value)
         if type_.kind == "Tuple":
@@ -272,11 +139,15 @@ class _Heap(Threading):
         loaded = node.with_inputs(map(self.load, node.inputs, original.inputs))
         if op.writes:
             return self._step_write(original, node, loaded)
-        if op.sharing is Sharing.FRESH or original in self.copying or not self.level(types.TENSOR):
-            return self._allocated(original, self.rebuild(loaded))
-        if original.inputs[0] not in self.entangled or self.entangled.isdisjoint(original.outputs):
-            return self._allocated(original, self.rebuild(loaded))
-        return (self._step_view(node.inputs[0], loaded),)
+        if self._gives_a_view(original):
+            return (self._step_view(node.inputs[0], loaded),)
+        return self._allocated(original, self.rebuild(loaded))
+
+    def _gives_a_view(self, node: Node) -> bool:
+        shares = node.op.sharing is not Sharing.FRESH and node not in self.copying
+        if not (shares and self.conflicts.level(types.TENSOR)):
+            return False
+        return node.inputs[0] in self.entangled and not self.entangled.isdisjoint(node.outputs)
 
     def _allocated(self, original: Node, results: Sequence[Value]) -> list[Value]:
         pairs = zip(original.outputs, results)
@@ -295,7 +166,9 @@ class _Heap(Threading):
             if original.inputs[i] not in self.entangled:
                 self.call("aten::copy_", reference, value, False)
             elif type_.kind == "Tensor":
-                (self.variables[type_],) = run_script(self, _store, (heap, reference, value))
+                (self.variables[type_],) = run_script(
+                    self, references.store, (heap, reference, value)
+                )
             else:
                 self.variables[type_] = self.call(
                     "irc::set_item", heap, reference, value, name="heap"
@@ -328,7 +201,7 @@ class _Heap(Threading):
         op = loaded.op
         if op.name in DETACHES:
             operands = (self.variables[types.TENSOR], reference)
-            self.variables[types.TENSOR], result = run_script(self, _detach, operands)
+            self.variables[types.TENSOR], result = run_script(self, references.detach, operands)
             return result
         slot, positions, history = self.unpack(reference)
         shares = TRUE
@@ -336,9 +209,9 @@ class _Heap(Threading):
             (seen,) = self.rebuild(loaded.with_inputs([positions, *loaded.inputs[1:]]))
             reference = self.map_tensors(lambda p: self.make_tuple([slot, p, history]), seen)
             if op.sharing is Sharing.MAYBE:
-                (shares,) = run_script(self, _is_strided, (seen,))
+                (shares,) = run_script(self, references.is_strided, (seen,))
         elif op.view:
-            (shares,) = run_script(self, _is_contiguous, (positions,))
+            (shares,) = run_script(self, references.is_contiguous, (positions,))
         elif op.returns_self:
             (shares,) = run_script(self, op.returns_self, loaded.inputs)
         heap = self.variables[types.TENSOR]
@@ -348,7 +221,3 @@ class _Heap(Threading):
             lambda: self._with_heaps([heap], lambda: self.allocate(self.rebuild(loaded)[0])),
         )
         return result
-
-
-def _narrows_union(node: Node) -> bool:
-    return node.op is ops.CAST and node.inputs[0].type.kind != "Optional"

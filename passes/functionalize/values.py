@@ -25,12 +25,8 @@ def written_values(out: Builder, node: Node) -> tuple[Values, Values]:
         return out.apply(op.functional, node.inputs, (), node.outputs), ()
     assert op.schema
     keywords = {p.name: value for p, value in zip(op.schema.parameters, node.inputs[:-count])}
-    if any(
-        p.name == "pin_memory"
-        for o in TABLE.overloads(op.name)
-        if o.schema
-        for p in o.schema.parameters
-    ):
+    schemas = (overload.schema for overload in TABLE.overloads(op.name) if overload.schema)
+    if any(p.name == "pin_memory" for schema in schemas for p in schema.parameters):  # A factory.
         target = node.inputs[-1]
         keywords |= {
             "dtype": out.call("prim::dtype", target),
