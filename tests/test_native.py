@@ -91,6 +91,24 @@ def test_functions_are_accurate_over_the_whole_range(name, dtype):
     np.testing.assert_array_max_ulp(got[~special], want[~special], 4)
 
 
+def test_powers_are_accurate_over_the_whole_range():
+    def power(x, y):
+        return x**y
+
+    rng = np.random.default_rng(0)
+    special = [0, -0.0, 1, -1, 2, -3, 0.5, np.inf, -np.inf, np.nan]
+    x, y = (
+        np.concatenate([np.frombuffer(rng.bytes(2000), "f4"), rng.normal(0, 9, 500), special])
+        for _ in range(2)
+    )
+    x, y = x.astype("f4")[:, None], y.astype("f4")
+    with np.errstate(all="ignore"):
+        want = (x.astype("f8") ** y.astype("f8")).astype("f4")
+    (got,) = native(power)(x, y)
+    np.testing.assert_allclose(got, want, rtol=2e-7, atol=2e-45)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
 def test_long_sums_stay_accurate():
     def sums(x):
         return x.sum(), x.sum(0), x.reshape(2, -1).sum(1)

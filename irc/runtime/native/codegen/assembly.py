@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -148,22 +147,13 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.kept: list[Any] = []  # Python objects that must live as long as the code.
-        self._by_body: dict[str, Function] = {}
-        self._numbers = count()
 
     def function(
         self, result: str, *parameters: str, name: str | None = None, compact: bool = False
     ) -> Function:
-        name = name or f"f{next(self._numbers)}"
+        name = name or f"f{len(self.functions)}"
         self.functions[name] = Function(self, name, result, parameters, compact)
         return self.functions[name]
-
-    def merged(self, function: Function) -> Function:
-        """An earlier function with the same code, in place of this one."""
-        first = self._by_body.setdefault(str(function).partition("(")[2], function)
-        if first is not function:
-            del self.functions[function.name]
-        return first
 
     def __str__(self) -> str:
         declared = [text for name, text in self.declarations.items() if name not in self.functions]

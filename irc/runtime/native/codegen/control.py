@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from irc.runtime.native.codegen.assembly import Function, Module, Term
-from irc.runtime.native.codegen.frames import Frame, KernelFrame
+from irc.runtime.native.codegen.frames import Frame
+from irc.runtime.native.codegen.kernels import Kernel, Kernels, write_kernel
 from irc.runtime.native.codegen.memory import Plan
-from irc.runtime.native.codegen.nests import write_assign, write_nest
+from irc.runtime.native.codegen.nests import write_assign
 from irc.runtime.native.codegen.operations import fail_if
 from irc.runtime.native.codegen.python import call_python, handle_signals
 from irc.runtime.native.codegen.threads import dispatcher
-from irc.runtime.native.codegen.tiles import write_tiles, write_transposition
 from irc.runtime.native.statements import (
     Assign,
     Block,
     Branch,
     Call,
     Fail,
-    Nest,
     Repeat,
     Routine,
     Statement,
     Status,
     Tiles,
-    Transposition,
     walk,
 )
 
@@ -33,14 +31,14 @@ _STATEMENT_WORK = 8
 
 def write_program(module: Module, plan: Plan, program: Block) -> Function:
     """A function from an arena to a `Status`."""
-    writer = _Writer(module, plan)
+    writer = _Writer(module, plan, Kernels(module, plan), compact=False)
     writer.work().store(writer.function.integer(0))
     return writer.run(program)
 
 
 class _Writer:
-    def __init__(self, module: Module, plan: Plan, compact: bool = False) -> None:
-        self.module, self.plan = module, plan
+    def __init__(self, module: Module, plan: Plan, kernels: Kernels, compact: bool) -> None:
+        self.module, self.plan, self.kernels = module, plan, kernels
         self.function = module.function("i64", "ptr", compact=compact)
         self.frame = Frame(plan, self.function)
 
@@ -61,7 +59,7 @@ class _Writer:
         frame, function = self.frame, self.function
         if isinstance(statement, Assign):
             write_assign(frame, statement)
-        elif isinstance(statement, (Nest, Tiles, Transposition)):
+        elif isinstance(statement, Kernel):
             self._kernel(statement)
         elif isinstance(statement, Fail):
             unless = statement.unless
@@ -74,7 +72,9 @@ class _Writer:
         elif isinstance(statement, Repeat):
             self._loop(statement)
         elif isinstance(statement, Routine):
-            routine = _Writer(self.module, self.plan, compact=True).run(statement.body)
+            routine = _Writer(self.module, self.plan, self.kernels, compact=True).run(
+                statement.body
+            )
             status = function.call(routine.name, function.parameters, "i64")
             fail_if(status.test("ne", Status.DONE), status)
         elif isinstance(statement, Call):
@@ -96,7 +96,7 @@ class _Writer:
                 handle_signals(function)
         function.compact = compact
 
-    def _kernel(self, statement: Nest | Tiles | Transposition) -> None:
+    def _kernel(self, statement: Kernel) -> None:
         """Large ones get functions of their own, and so do all in compact code, where many are
         likely to be equal."""
         function, parts = self.function, list(walk([statement]))
@@ -104,15 +104,13 @@ class _Writer:
         small = work < _INLINED_WORK and not statement.parallel
         if (small and not function.compact) or any(part.has_effect for part in parts):
             compact, function.compact = function.compact, function.compact and small
-            _write_kernel(self.frame, statement)
+            write_kernel(self.frame, statement)
             function.compact = compact
             return
         compact = function.compact and work < _INLINED_WORK // 8 * len(parts)
-        frame = KernelFrame(self.plan, self.module.function("void", "ptr", "i64", compact=compact))
-        _write_kernel(frame, statement)
-        frame.function.finish()
-        kernel = Term(function, f"@{self.module.merged(frame.function).name}", "ptr")
-        table = self._table([self.frame.address(view) for view in frame.table])
+        name, passed = self.kernels.function_for(statement, compact)
+        kernel = Term(function, f"@{name}", "ptr")
+        table = self._table([self.frame.address(view) for view in passed])
         if statement.parallel:
             function.call(function.pointer(dispatcher()), [kernel, table], "void")
         else:
@@ -123,15 +121,6 @@ class _Writer:
         for index, pointer in enumerate(pointers):
             table.advanced("ptr", index).store(pointer)
         return table
-
-
-def _write_kernel(frame: Frame, statement: Nest | Tiles | Transposition) -> None:
-    if isinstance(statement, Nest):
-        write_nest(frame, statement)
-    elif isinstance(statement, Tiles):
-        write_tiles(frame, statement)
-    else:
-        write_transposition(frame, statement)
 
 
 def _work_outside_loops(block: Block) -> int:

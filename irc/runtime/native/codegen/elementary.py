@@ -160,6 +160,18 @@ def _log1p(x: Term) -> Term:
     return exact.choose(x, _log(total) * (x / (total - 1)))
 
 
+def _pow(x: Term, y: Term) -> Term:
+    """float64 has digits enough for a float32's power to be taken through its logarithm."""
+    if x.element != "float":
+        return _from_library("pow", x, y)
+    base, exponent = (operand.convert("fpext", "double") for operand in (x, y))
+    result = x.function.variable(_exp(_log(base) * exponent).convert("fptrunc", "float"))
+    odd = result.get().test("uno", 0) | x.convert("bitcast", "i32").test("slt", 0)
+    with x.function.when(odd.across("or"), likely=False):
+        result.set(odd.choose(_from_library("pow", x, y), result.get()))
+    return result.get()
+
+
 def _wave(name: str, x: Term) -> Term:
     """Both are a sine or a cosine of the distance from the nearest quarter turn."""
     format = _FORMATS[x.element]
@@ -209,6 +221,7 @@ _INLINE: dict[str, Callable[..., Term]] = {
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,
+    "pow": _pow,
     "tanh": _tanh,
     "erf": _erf,
     "sin": lambda x: _wave("sin", x),

@@ -21,9 +21,9 @@ class Frame:
         self.part = function.integer(0)  # Which share of a parallel loop the function runs.
         self._bases: dict[Buffer, Term] = {}
 
-    def _first(self, view: View) -> Term:
-        """The address of its first element, but for run-time indices."""
-        return self._base(view.buffer).advanced(element_type(view.dtype), view.offset)
+    def _origin(self, buffer: Buffer) -> int:
+        """The element that its base points to."""
+        return 0
 
     def _base(self, buffer: Buffer) -> Term:
         if buffer not in self._bases:
@@ -49,7 +49,8 @@ class Frame:
 
     def address(self, view: View, counters: Sequence[Term] = ()) -> Term:
         """Of the element at these counters along the first axes, and at zero along the rest."""
-        element, pointer = element_type(view.dtype), self._first(view)
+        element, buffer = element_type(view.dtype), view.buffer
+        pointer = self._base(buffer).advanced(element, view.offset - self._origin(buffer))
         for variable, stride in view.terms:
             index = self.part if variable is PART else self.read(View(variable, (), ()))
             pointer = pointer.advanced(element, index * stride)
@@ -78,30 +79,20 @@ class Frame:
 
 
 class KernelFrame(Frame):
-    """Those in a function that takes a table of addresses and its part. Its code is thus the same
-    for each of a model's equal layers, and for each step of a traced loop."""
+    """Those in a function that takes its part, and the addresses of the elements in `table`."""
 
-    def __init__(self, plan: Plan, function: Function) -> None:
+    def __init__(self, plan: Plan, function: Function, table: Sequence[View]) -> None:
         super().__init__(plan, function)
         self.part = function.parameters[1]
-        self._passed: dict[Buffer, View] = {}
+        self._passed = {view.buffer: (index, view.offset) for index, view in enumerate(table)}
 
-    @property
-    def table(self) -> list[View]:
-        """One element of each buffer that the function does not keep itself."""
-        return list(self._passed.values())
-
-    def _first(self, view: View) -> Term:
-        buffer = view.buffer
-        if buffer.within and buffer not in self.plan.offsets:
-            return super()._first(view)
-        passed = self._passed.setdefault(buffer, View(buffer, (), (), view.offset))
-        return self._base(buffer).advanced(element_type(view.dtype), view.offset - passed.offset)
+    def _origin(self, buffer: Buffer) -> int:
+        return self._passed[buffer][1] if buffer in self._passed else 0
 
     def _locate(self, buffer: Buffer) -> Term:
         if buffer not in self._passed:
             return super()._locate(buffer)
-        pointer = self.function.parameters[0].advanced("ptr", len(self._passed) - 1).load("ptr")
+        pointer = self.function.parameters[0].advanced("ptr", self._passed[buffer][0]).load("ptr")
         return pointer.advanced("i8", self.part * self.plan.scratch) if buffer.within else pointer
 
 

@@ -35,10 +35,12 @@ from irc.runtime.native.views import Buffer, Role, View, allocate, coalesce
 _SMALL = 1 << 14  # Smaller work is done as early as possible, out of the way of later fusion.
 _SHORTEST_REST = 8  # A loop is not split into runs that are too short for vectors.
 _MOST_MEMBERS = 120
+_MOST_VIEWS = 16  # Of one buffer in a group, that a write is compared with.
 _REACH = 12  # How many groups an assignment tries to join.
 _WINDOW = 128  # How many of the latest groups stay open. It keeps the time linear.
 _PARALLEL_WORK = 400_000  # Below it, moving the data between cores costs more than it saves.
 _FUNCTION_COST = 12
+_COSTLY = FUNCTIONS | {"pow", "fmod"}
 
 
 def fuse(program: Block) -> Block:
@@ -205,7 +207,10 @@ class _Level:
         """None if one loop would be wrong, and otherwise whether it would reuse data."""
         related = False
         for view, written in accesses:
-            for other, also_written in group.accesses.get(view.buffer, ()):
+            others = group.accesses.get(view.buffer, ())
+            if written and len(others) > _MOST_VIEWS:
+                return None
+            for other, also_written in others:
                 if related and not written and not also_written:
                     continue
                 if min(len(view.shape), len(other.shape)) <= self.depth:  # A run-time index.
@@ -241,7 +246,7 @@ def _finish(statement: Statement, uses: Counter[Buffer]) -> Block:
     if not isinstance(statement, Nest):
         return [statement]
     assigns = [inner for inner in walk([statement]) if isinstance(inner, Assign)]
-    work = sum(a.target.size * (_FUNCTION_COST if a.operation in FUNCTIONS else 1) for a in assigns)
+    work = sum(a.target.size * (_FUNCTION_COST if a.operation in _COSTLY else 1) for a in assigns)
     in_order = any(assign.has_effect or assign.target.indirect for assign in assigns)
     statement.parallel = THREADS > 1 and work >= _PARALLEL_WORK and not in_order
     _shrink(statement, uses)

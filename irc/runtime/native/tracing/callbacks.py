@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from irc.ir.op import Sharing
 from irc.runtime.native.statements import Call
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import Number, leaves
-from irc.runtime.native.views import Role, Unsupported, View, allocate
+from irc.runtime.native.views import Dtype, Role, Sizes, Unsupported, View, allocate
 from irc.runtime.numpy.arrays import KERNELS
 
 MISUSE = (Error, ArithmeticError, LookupError, ValueError, TypeError)
@@ -39,7 +39,12 @@ def substituted(value: Any, array_of: Callable[[View], Any]) -> Any:
 
 def stand_ins(values: list[Any]) -> Any:
     """Arrays and numbers of the right sizes and types, which take no memory."""
-    return substituted(values, lambda view: np.broadcast_to(np.ones((), view.dtype), view.shape))
+    return substituted(values, lambda view: _ones(view.dtype, view.shape))
+
+
+@lru_cache(256)
+def _ones(dtype: Dtype, shape: Sizes) -> Any:
+    return np.broadcast_to(np.ones((), dtype), shape)
 
 
 def call_numpy(out: Recorder, node: Node, given: list[Any]) -> Any:
