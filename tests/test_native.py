@@ -70,7 +70,7 @@ def unary(name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", "exp expm1 log log1p tanh erf sin cos".split())
+@pytest.mark.parametrize("name", "exp expm1 log log1p tanh erf sin cos atan asin acos".split())
 def test_functions_are_accurate_over_the_whole_range(name, dtype):
     rng = np.random.default_rng(0)
     x = np.concatenate(
@@ -97,16 +97,28 @@ def test_powers_are_accurate_over_the_whole_range():
 
     rng = np.random.default_rng(0)
     special = [0, -0.0, 1, -1, 2, -3, 0.5, np.inf, -np.inf, np.nan]
-    x, y = (
-        np.concatenate([np.frombuffer(rng.bytes(2000), "f4"), rng.normal(0, 9, 500), special])
-        for _ in range(2)
-    )
-    x, y = x.astype("f4")[:, None], y.astype("f4")
+    common = np.array([*rng.normal(0, 9, 500), *special], "f4")
+    y = np.concatenate([np.frombuffer(rng.bytes(2000), "f4"), common])
+    x = y[:, None]
     with np.errstate(all="ignore"):
         want = (x.astype("f8") ** y.astype("f8")).astype("f4")
     (got,) = native(power)(x, y)
     np.testing.assert_allclose(got, want, rtol=2e-7, atol=2e-45)
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_atan2_in_every_quadrant(dtype):
+    def angle(y, x):
+        return torch.atan2(y, x)
+
+    special = [0, -0.0, 1, -1, 1e-30, -1e30, np.inf, -np.inf, np.nan]
+    x = np.array([*np.random.default_rng(0).normal(size=500), *special], dtype)
+    want = np.arctan2(x[:, None], x, dtype=np.longdouble).astype(dtype)
+    (got,), defined = native(angle)(x[:, None], x), ~np.isnan(want)
+    np.testing.assert_array_equal(np.isnan(got), ~defined)
+    np.testing.assert_array_equal(np.signbit(got[defined]), np.signbit(want[defined]))
+    np.testing.assert_array_max_ulp(got[defined], want[defined], 4)
 
 
 def test_long_sums_stay_accurate():
@@ -140,6 +152,7 @@ def test_nan_and_infinity_pass_through_extremes():
         ((2, 1, 9, 17), (3, 17, 21)),
         ((40,), (3, 40, 50)),
         ((300, 70), (70,)),
+        ((1, 150), (150, 203)),
         ((4, 0), (0, 5)),
     ],
 )
@@ -581,6 +594,19 @@ def test_changing_numbers_do_not_compile_again(compilations):
     for step in range(40):
         assert function(np.ones(1), step, step / 2) == (step / 2 / (step + 1),)
     assert len(compilations) == 5
+
+
+def test_the_latest_code_serves_only_its_own_numbers():
+    def part(x, count: int, rate: float, scale: Optional[float], negate: bool):  # noqa: UP045
+        return x[:count] * (-rate if negate else rate) * (1.0 if scale is None else scale)
+
+    function, x = native(part), torch.arange(4.0)
+    calls = [(2, 0.5, None, False), (2, 3.0, None, False), (3, 3.0, None, False)]
+    calls += [(3, 3, None, False), (3, 3.0, 2.0, False), (3, 3.0, 2.0, True)]
+    for args in calls * 2:
+        assert_same(run(function, x, *args), [part(x, *args)])
+    with pytest.raises(irc.Error, match="'count"):
+        function(x.numpy(), 3.0, 3.0, 2.0, True)
 
 
 def test_a_process_can_fork_and_exit_while_workers_run():

@@ -58,8 +58,8 @@ class NativeCompiled(Compiled):
                 self.fallbacks.add(f"the whole graph, because {reason}")
                 return results
             self.fallbacks.update(variant.code.called)
-            if variant.is_direct and not asks_layout:
-                self._latest = variant.code.function
+            if variant.shortcut and not asks_layout:
+                self._latest = variant.shortcut
             return results
 
         return call
@@ -130,6 +130,27 @@ def _passable(arrays: list[Any], graph: Graph, values: Sequence[Any]) -> list[An
     ]
 
 
+def _taking_numbers(function: Callable[..., Any], inputs: Sequence[Any]) -> Callable[..., Any]:
+    """Lets code that takes arrays take the graph's own arguments."""
+    plain = [(i, value) for i, value in enumerate(inputs) if not isinstance(value, View)][::-1]
+
+    def call(*args: Any) -> Any:
+        if len(args) != len(inputs):
+            return None
+        arrays = list(args)
+        for place, expected in plain:
+            given = args[place]
+            if type(expected) is storage.Number and type(given) in (int, float):
+                arrays[place] = np.array(given)
+            elif type(given) is type(expected) and given == expected:
+                del arrays[place]
+            else:
+                return None
+        return function(*arrays)
+
+    return call if plain else function
+
+
 class _Variant:
     """The code for one combination of sizes."""
 
@@ -139,7 +160,7 @@ class _Variant:
         self._graph, self._key = graph, key
         self._guess = _FIRST_GUESS
         self.obstacle: str | None = None
-        self.is_direct = False  # Whether the code's arguments and results are the graph's own.
+        self.shortcut: Callable[..., Any] | None = None  # Gives a tuple if it could serve a call.
         self._compile()
 
     def _compile(self) -> None:
@@ -153,8 +174,10 @@ class _Variant:
         except MemoryError:
             self.obstacle = TOO_LARGE
             return
-        tensors = all(isinstance(value, View) for value in (*inputs, *self.code.results))
-        self.is_direct = tensors and not self._graph.written and not self.code.called
+        flat = not any(isinstance(value, (list, tuple, dict)) for value in inputs)
+        tensors = all(isinstance(value, View) for value in self.code.results)
+        if flat and tensors and not self._graph.written and not self.code.draws:
+            self.shortcut = _taking_numbers(self.code.function, inputs)
 
     def run(self, arrays: list[Any]) -> tuple[Any, ...]:
         while not self.obstacle:

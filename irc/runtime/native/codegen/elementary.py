@@ -31,6 +31,7 @@ class _Format(NamedTuple):
     exp_terms: int
     log_terms: int
     wave_degree: int
+    atan_terms: int
 
     @property
     def rounder(self) -> float:
@@ -44,8 +45,12 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "float": _Format(np.float32, "i32", 23, 127, exp_terms=7, log_terms=4, wave_degree=9),
-    "double": _Format(np.float64, "i64", 52, 1023, exp_terms=13, log_terms=10, wave_degree=17),
+    "float": _Format(
+        np.float32, "i32", 23, 127, exp_terms=7, log_terms=4, wave_degree=9, atan_terms=9
+    ),
+    "double": _Format(
+        np.float64, "i64", 52, 1023, exp_terms=13, log_terms=10, wave_degree=17, atan_terms=20
+    ),
 }
 
 
@@ -192,6 +197,30 @@ def _wave(name: str, x: Term) -> Term:
     return result.get()
 
 
+def _atan2(y: Term, x: Term) -> Term:
+    """The angle is folded into the first half of an octant, and unfolded again."""
+    format = _FORMATS[x.element]
+    high, wide = y.intrinsic("fabs"), x.intrinsic("fabs")
+    steep = high.test("ogt", wide)
+    slope = steep.choose(wide, high) / steep.choose(high, wide)
+    diagonal = high.test("oeq", 0).choose(high, 1)  # For two zeros and two infinities too.
+    slope = high.test("oeq", wide).choose(diagonal, slope)
+    upper = slope.test("ogt", math.tan(math.pi / 8))
+    rest = upper.choose((slope - 1) / (slope + 1), slope)
+    square = rest * rest
+    terms = [(-1) ** n / (2 * n + 1) for n in range(1, format.atan_terms)]
+    angle = (rest * square).fma(_series(square, terms), rest)
+    angle = upper.choose(angle + math.pi / 4, angle)
+    angle = steep.choose(-angle + math.pi / 2, angle)
+    behind = x.convert("bitcast", format.bits).test("slt", 0)
+    return behind.choose(-angle + math.pi, angle).intrinsic("copysign", y)
+
+
+def _other_leg(x: Term) -> Term:
+    """Of a right triangle in the unit circle."""
+    return (-x).fma(x, 1).intrinsic("sqrt")
+
+
 @cache
 def _erf_series() -> tuple[list[float], list[float]]:
     """For `erf(x) / x` in `x**2` up to 1, and for `log(erfc(x))` in `x - 1` from there to 4."""
@@ -226,4 +255,8 @@ _INLINE: dict[str, Callable[..., Term]] = {
     "erf": _erf,
     "sin": lambda x: _wave("sin", x),
     "cos": lambda x: _wave("cos", x),
+    "atan2": _atan2,
+    "atan": lambda x: _atan2(x, x.like(1)),
+    "asin": lambda x: _atan2(x, _other_leg(x)),
+    "acos": lambda x: _atan2(_other_leg(x), x),
 }

@@ -7,6 +7,7 @@ sum, `o` other axes of the result, `p` panels of columns, `g` groups of rows, `t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import attrs
@@ -15,8 +16,10 @@ from irc.runtime.native.machine import REGISTERS, THREADS, VECTOR_BYTES
 from irc.runtime.native.statements import Assign, Block, Product, Tiles, copying, gathered_in
 from irc.runtime.native.views import Dtype, View, allocate, coalesce
 
-_ORDER = "bopgtkmn"
+_BY_PANELS, _BY_ROWS = "bopgtkmn", "bogtpkmn"
 _WIDEST = 4 if REGISTERS == 32 else 2  # Vectors in a row of a tile.
+_WIDEST_ROW = 6  # And in a tile of one row, which has registers to spare.
+_SHALLOW = 32  # With no more terms than this, writing the result takes longer than the sum.
 _DEEPEST = 1024  # Terms in one block of the sum, so that its panel stays in the cache.
 _ENOUGH_ROWS = 16
 _LONG_LOOP = 8
@@ -55,8 +58,8 @@ class _Piece:
                 )
                 yield _Piece(target, left, right, kinds, self.adds or (kind == "k" and start > 0))
 
-    def order(self) -> list[int]:
-        return sorted(range(len(self.kinds)), key=lambda axis: _ORDER.index(self.kinds[axis]))
+    def order(self, nesting: str = _BY_PANELS) -> list[int]:
+        return sorted(range(len(self.kinds)), key=lambda axis: nesting.index(self.kinds[axis]))
 
 
 def tile_products(block: Block) -> Block:
@@ -80,7 +83,8 @@ class _Tiler:
             return _without_tiles(product)
         lanes = VECTOR_BYTES // whole.target.dtype.itemsize
         vectors = -(-whole.size("n") // lanes)
-        width = lanes * -(-vectors // -(-vectors // _WIDEST))
+        widest = _WIDEST if whole.size("m") > 1 else _WIDEST_ROW
+        width = lanes * -(-vectors // -(-vectors // widest))
         parallel = THREADS > 1 and whole.target.size >= _PARALLEL_WORK
         for panels in whole.cut("n", width, "p"):
             if _lies_badly(panels.right, panels, "n"):
@@ -185,7 +189,8 @@ def _blocks(piece: _Piece) -> Iterator[_Piece]:
 
 
 def _finished(piece: _Piece, parallel: bool) -> Tiles:
-    order = piece.order()
+    depth = math.prod(n for n, kind in zip(piece.target.shape, piece.kinds) if kind in "bk")
+    order = piece.order(_BY_ROWS if depth <= _SHALLOW else _BY_PANELS)
     target, left, right = (view.picked(order) for view in piece.views)
     kinds = "".join(piece.kinds[axis] for axis in order)
     return Tiles(target, left, right, kinds, piece.adds, parallel)
