@@ -98,7 +98,8 @@ def test_powers_are_accurate_over_the_whole_range():
     rng = np.random.default_rng(0)
     special = [0, -0.0, 1, -1, 2, -3, 0.5, np.inf, -np.inf, np.nan]
     common = np.array([*rng.normal(0, 9, 500), *special], "f4")
-    y = np.concatenate([np.frombuffer(rng.bytes(2000), "f4"), common])
+    anything = np.frombuffer(rng.bytes(2000), "f4")
+    y = np.concatenate([anything[~np.isnan(anything)], common])
     x = y[:, None]
     with np.errstate(all="ignore"):
         want = (x.astype("f8") ** y.astype("f8")).astype("f4")
@@ -437,6 +438,11 @@ def test_scatter_reduce_with_repeated_rows(kind, include_self):
     check(segments, (D(7, 19), torch.arange(30) % 5, D(30, 19)), trace=True)
 
 
+def test_the_gradient_of_copysign_at_special_values():
+    x = torch.tensor([0, -0.0, 1.5, -3, math.inf, -math.inf, math.nan])
+    check(lambda x, y: x.copysign(y), (x.repeat(2), torch.randn(14)), trace=True)
+
+
 def test_a_trace_computes_its_sizes_with_tensors():
     def heads(x):
         batch, width = x.size()
@@ -607,6 +613,23 @@ def test_the_latest_code_serves_only_its_own_numbers():
         assert_same(run(function, x, *args), [part(x, *args)])
     with pytest.raises(irc.Error, match="'count"):
         function(x.numpy(), 3.0, 3.0, 2.0, True)
+
+
+@pytest.mark.parametrize("threads", [3, 8])
+def test_every_kernel_can_be_shared_among_threads(threads):
+    """The count is fixed on import, so it takes a process. There, no work is too small to share."""
+    script = f"""if True:
+        from test_native import *
+        from irc.runtime.native.scheduling import tiling, transposes
+        fusion._PARALLEL_WORK = tiling._PARALLEL_WORK = transposes._PARALLEL_SIZE = 1
+        for seed in range({threads}0, {threads}0 + 6):
+            test_random_tensor_programs(seed)
+        test_matmul((33, 2053), (2053, 70))
+        test_convolution(F.conv2d, (3, 20, 17, 19), (24, 20, 3, 3), {{"padding": 1}})
+        test_results_belong_to_the_caller_in_concurrent_calls()"""
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    folder = os.path.dirname(__file__)
+    subprocess.run([sys.executable, "-c", script], env=environment, cwd=folder, check=True)
 
 
 def test_a_process_can_fork_and_exit_while_workers_run():

@@ -23,7 +23,7 @@ def copysign(self: Tensor, other: Tensor) -> Rule:
     result = original()
 
     def backward(grad: Tensor) -> tuple[Tensor, Tensor]:
-        return grad * (self.sign() * result.sign()), aten.zeros_like(grad)
+        return grad * aten.where(self == 0, 0, result / self), aten.zeros_like(grad)
 
     return result, backward
 
