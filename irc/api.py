@@ -28,6 +28,8 @@ def parse(text: str, *, name: str = "<text>", graph: int | None = None) -> Graph
     """Read IR text. Errors call it `name`. `graph` picks one of several, counting from 1."""
     if not isinstance(text, str):
         raise Error(f"parse takes text, not a {type(text).__name__}", hint="pass str(graph)")
+    if not isinstance(graph, int | None):
+        raise Error(f"graph= takes a number from 1 on, not {graph!r}")
     return parser.parse(text, name, graph)
 
 

@@ -25,7 +25,7 @@ def _primals(
     the marks say, then, by default, all that can."""
     program = Program(graph, wrt, static)
     input_types = None
-    if runs:
+    if runs is not None and len(runs):
         from irc.passes.profile import observed_input_types
 
         input_types = observed_input_types(program.graph, runs, static)

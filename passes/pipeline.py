@@ -34,7 +34,7 @@ from irc.passes.profile import observed_input_types, profile
 from irc.passes.scatters import with_scatters
 from irc.passes.specialize import specialize
 from irc.passes.subgraphs import REGION, differentiate_regions, subgraphs
-from irc.passes.wrt import candidates
+from irc.passes.wrt import candidates, wrt_names
 
 
 @attrs.frozen
@@ -156,7 +156,7 @@ class Pipeline:
             if not callable(each):
                 choose("pass", each, PASSES)
         _check_order(passes, dialect)
-        names = None if wrt is None else tuple(wrt.split(",") if isinstance(wrt, str) else wrt)
+        names = None if wrt is None else tuple(wrt_names(wrt))
         self.passes, self.options = passes, Options(names, inputs, dialect, static, recompute)
         self.verify_each, self.after_each = verify_each, after_each
 

@@ -16,7 +16,7 @@ from irc.ir.types import Type
 from irc.passes.executable import executable
 from irc.passes.marks import PROFILE, flags
 from irc.passes.prepare import as_function
-from irc.passes.wrt import candidates, find_input
+from irc.passes.wrt import InputNames, candidates
 
 Run = Mapping[str, Any]
 
@@ -24,10 +24,12 @@ Run = Mapping[str, Any]
 def arguments(graph: Graph, run: Run, names: Sequence[str] | None = None) -> list[Any]:
     """A run's values in the order of the inputs. One that it does not give is None."""
     names = [value.name for value in graph.inputs] if names is None else names
-    given = {
-        name if name in names else names[find_input(names, name)]: v for name, v in run.items()
-    }
-    return [given.get(name) for name in names]
+    if not isinstance(run, Mapping):
+        cause = f"example inputs go by name, but one run is a {type(run).__name__}"
+        raise Error(cause, hint="pass inputs={'x': x}, or a list of such dicts")
+    position = InputNames(names).position
+    given = {position(name): value for name, value in run.items()}
+    return [given.get(i) for i in range(len(names))]
 
 
 def observed_input_types(
@@ -46,7 +48,7 @@ def observed_input_types(
 
 
 def _listed(runs: Sequence[Run] | Run) -> Sequence[Run]:
-    return [runs] if isinstance(runs, Mapping) else runs
+    return runs if isinstance(runs, Sequence) else [runs]
 
 
 def profile(

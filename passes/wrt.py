@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from irc.errors import Error, nearest
 from irc.ir.emitter import constant
@@ -13,24 +14,45 @@ from irc.ir.printer import legal_name
 from irc.passes.requires_grad import may_require_grad, varied
 
 
-def find_input(names: Sequence[str], typed: str) -> int:
-    """The position of the input that a user means: `x` serves for `x.1` if that is unambiguous."""
-    wanted = typed.strip().removeprefix("%")
-    if wanted in names:
-        return names.index(wanted)
-    found = [
-        i
-        for i, name in enumerate(names)
-        if wanted in (re.sub(r"\.\d+$", "", name), f"self.{name}", legal_name(name))
-    ]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        choices = " or ".join(f"'{names[i]}'" for i in found)
-        raise Error(f"the input name '{typed}' is ambiguous", hint=f"write {choices}")
-    listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
-    hint = nearest(wanted, names) or f"the inputs are: {listed}"
-    raise Error(f"the graph has no input named '{typed}'", hint=hint)
+class InputNames:
+    """Finds the input that a user means: `x` serves for `x.1` if that is unambiguous."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._exact = {name: i for i, name in enumerate(names)}
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            for spelling in {re.sub(r"\.\d+$", "", name), f"self.{name}", legal_name(name)}:
+                found.setdefault(spelling, []).append(i)
+        return found
+
+    def get(self, typed: str) -> int | None:
+        if not isinstance(typed, str):
+            raise Error(f"an input is named by a string, not by {typed!r}", hint=self._listed())
+        wanted = typed if typed in self._exact else typed.strip().removeprefix("%")
+        if wanted in self._exact:
+            return self._exact[wanted]
+        found = self._loose.get(wanted, [])
+        if len(found) > 1:
+            choices = " or ".join(f"'{self.names[i]}'" for i in found)
+            raise Error(f"the input name '{typed}' is ambiguous", hint=f"write {choices}")
+        return found[0] if found else None
+
+    def position(self, typed: str) -> int:
+        if (found := self.get(typed)) is None:
+            hint = nearest(typed, self.names) or self._listed()
+            raise Error(f"the graph has no input named '{typed}'", hint=hint)
+        return found
+
+    def _listed(self) -> str:
+        return f"the inputs are: {', '.join(self.names[:12])}" + ", ..." * (len(self.names) > 12)
+
+
+def wrt_names(wrt: Iterable[str]) -> Iterable[str]:
+    return wrt.split(",") if isinstance(wrt, str) else wrt if isinstance(wrt, Iterable) else [wrt]
 
 
 def candidates(graph: Graph, wrt: Iterable[str] | None) -> list[list[int]]:
@@ -40,10 +62,8 @@ def candidates(graph: Graph, wrt: Iterable[str] | None) -> list[list[int]]:
         floats = [i for i, value in enumerate(inputs) if value.type.holds_float]
         marked = [i for i in floats if may_require_grad(inputs[i].type)]
         return [marked, floats] if 0 < len(marked) < len(floats) else [floats]
-    names = [value.name for value in inputs]
-    index = {name: i for i, name in enumerate(names)}
-    typed = wrt.split(",") if isinstance(wrt, str) else wrt
-    chosen = list(dict.fromkeys(index[n] if n in index else find_input(names, n) for n in typed))
+    names = InputNames([value.name for value in inputs])
+    chosen = list(dict.fromkeys(map(names.position, wrt_names(wrt))))
     if not chosen:
         raise Error("wrt names no input", hint="leave it out to get every gradient")
     for value in (inputs[i] for i in chosen):

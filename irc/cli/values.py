@@ -20,7 +20,7 @@ from irc.ir.nodes import Graph
 from irc.ir.printer import legal_name
 from irc.ir.types import Type
 from irc.passes.prepare import Program
-from irc.passes.wrt import find_input
+from irc.passes.wrt import InputNames
 
 _MOST_LISTED = 8
 
@@ -37,6 +37,7 @@ class Inputs:
             function = Program(graph, guard_overlap=False).runnable()
         self.updates = function.updates
         self._types = {value.name: value.type for value in function.inputs}
+        self._names = InputNames(list(self._types))
         self._defaults: Entries = {(name,): value for name, value in defaults.items()}
         self._any_float = any_float
         self._unused: list[str] = []
@@ -88,25 +89,25 @@ class Inputs:
                         )
             raise
 
-    def _path(self, key: str) -> Path:
-        if key in self._types:
-            return (key,)
-        name, *keys = key.split(archives.SEPARATOR)
+    def _split(self, key: str) -> tuple[str, list[str]]:
+        """What names an input, and the keys that lead to an item of it."""
+        name, *keys = [key] if key in self._types else key.split(archives.SEPARATOR)
         # Emitted text spells `0.weight` as `_0.weight`, and the same files should serve for it.
         if name not in self._types and legal_name(name) in self._types:
             name = legal_name(name)
-        names = list(self._types)
-        return names[find_input(names, name)], *keys
+        return name, keys
+
+    def _path(self, key: str) -> Path:
+        name, keys = self._split(key)
+        return self._names.names[self._names.position(name)], *keys
 
     def _read(self, file: str) -> Entries:
         entries = {}
         for key, array in archives.load(file).items():
-            try:
-                entries[self._path(key)] = array
-            except Error as error:
-                if "ambiguous" in error.cause:
-                    raise
+            if self._names.get(self._split(key)[0]) is None:
                 self._unused.append(key)  # A model's weights may hold more than the text reads.
+            else:
+                entries[self._path(key)] = array
         return entries
 
     def _assigned(self, assignments: dict[str, str]) -> Entries:

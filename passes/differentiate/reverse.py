@@ -302,7 +302,9 @@ def why_no_rule(node: Node) -> tuple[str, str | None]:
         return "a gradient cannot flow through a Union or an Any", "use a type that says Tensor"
     if node.op.known:
         return f"{node.kind} is on the gradient's path, and has no derivative", detach
-    guess = nearest(node.kind, TABLE.names())
+    # Another library's op is no misspelling of one of PyTorch's.
+    known = [name for name in TABLE.names() if name[0] == node.kind[0] and name[:5] != "irc::"]
+    guess = nearest(node.kind, known)
     hint = f"give it a rule with --rules, or, {detach}"
     return (
         f"unknown op {node.kind} on the gradient's path",
