@@ -15,6 +15,7 @@ from irc.ir.dataflow import closure, flows
 from irc.ir.nodes import Constant, Graph, Node, Value, used_in, walk
 from irc.ir.op import Sharing
 from irc.ir.types import Type
+from irc.ir.verifier import require_graph
 
 _ITEM = "item"
 # They can reach any tensor: through the history of their operands, or by running code.
@@ -70,6 +71,7 @@ class AliasAnalysis:
     """Answers for the values and nodes of one graph. Every "may" errs on the side of yes."""
 
     def __init__(self, graph: Graph) -> None:
+        require_graph(graph)
         self._memory: dict[Value, Memory] = {}
         self._outside: defaultdict[Type, Memory] = defaultdict(Memory)
         self._everything: set[Node] = set()

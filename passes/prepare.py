@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from irc.ir.deadcode import without_dead_code
-from irc.ir.nodes import Graph, Node, Value, uninitialized, walk
-from irc.ir.op import CONSTANT, IF, TABLE, Op
-from irc.ir.rewrite import Rewriter, rewrite
+from irc.ir.nodes import Graph, Value, walk
+from irc.ir.op import CONSTANT, TABLE, Op
+from irc.ir.rewrite import Rewriter
 from irc.ir.types import Type
 from irc.ir.verifier import verify
 from irc.passes.devices import follow_inputs
+from irc.passes.fast_paths import is_for_inference, without_fast_paths
 from irc.passes.grad_mode import AUTOGRAD_CALLS, resolve_grad_mode
 from irc.passes.identity import settle_identity
 from irc.passes.inline import inline
 from irc.passes.lift import lift_attributes, lift_constants
 from irc.passes.rebinding import rebind
-from irc.passes.requires_grad import answer_requires_grad, differentiable_inputs, varied
+from irc.passes.requires_grad import answer_requires_grad
 from irc.passes.specialize import assume_sizes, refold, specialize, without_rule
 from irc.passes.traces import read_trace
 from irc.passes.wrt import candidates
@@ -111,8 +112,8 @@ class Program:
     def _settled(self, graph: Graph, sources: Sequence[Value]) -> Graph:
         if graph.uses("prim::requires_grad"):
             graph = refold(answer_requires_grad(graph, sources))
-        if any(op.inference_only for op in graph.ops):
-            graph = refold(_without_fast_paths(graph, sources))
+        if any(map(is_for_inference, graph.ops)):
+            graph = refold(without_fast_paths(graph, sources))
         if self.takes_gradients:
             from irc.passes.autograd_calls import drop_unused_grads
             from irc.passes.lower_autograd import lower_gradients
@@ -120,28 +121,3 @@ class Program:
             graph = without_dead_code(lower_gradients(graph, sources))
             graph = drop_unused_grads(graph, self._own_inputs)
         return graph
-
-
-def fast_paths(graph: Graph, wrt: Sequence[Value]) -> list[Node]:
-    """The ops in `If` arms that a gradient would pass, and PyTorch cannot differentiate."""
-    active = varied(graph.nodes, wrt)
-    branches = (node for node in walk(graph.nodes) if node.op is IF)
-    return [
-        node
-        for branch in branches
-        for block in branch.blocks
-        for node in block.nodes
-        if node.op.inference_only and not active.isdisjoint(differentiable_inputs(node))
-    ]
-
-
-def _without_fast_paths(graph: Graph, wrt: Sequence[Value]) -> Graph:
-    doomed = set(fast_paths(graph, wrt))
-
-    def visit(node: Node, out: Rewriter) -> Sequence[Value]:
-        if out.original not in doomed:
-            return out.keep(node)
-        out.fail(f"{node.kind} has no derivative: this path is for inference only")
-        return [uninitialized(value.type) for value in node.outputs]
-
-    return rewrite(graph, visit)

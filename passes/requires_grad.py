@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 from irc.ir.dataflow import closure, flows, grouped
-from irc.ir.nodes import Constant, Graph, Node, Uninitialized, Value, Values, literal, walk
+from irc.ir.nodes import Constant, Graph, Node, Value, Values, literal, walk
 from irc.ir.op import IF, LOOP, Sharing
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
@@ -65,25 +65,31 @@ def uncertain(
     nodes: Sequence[Node], active: set[Value], leaves: Collection[Value] = ()
 ) -> set[Value]:
     """The active values that do not require grad on every path."""
-    doubts: set[Value] = set()
+    starts: list[Value] = []
     edges: defaultdict[Value, list[Value]] = defaultdict(list)
+    supports: Counter[Value] = Counter()  # One certain operand is enough for a computed value.
     for node in walk(nodes):
         if node.op is IF or node.op is LOOP:
             pairs = list(flows(node))
         elif node.op.sharing is Sharing.HOLDS:
             pairs = [(v, out) for v in node.inputs if v.type.holds_tensor for out in node.outputs]
         else:
-            # One operand that is certain would do, so this errs on the side of doubt.
-            sources = [value for value in differentiable_inputs(node) if value in active]
-            pairs = [(sources[-1], output) for output in node.outputs] if sources else []
+            operands = active.intersection(differentiable_inputs(node))
+            present = {value for value in operands if value.type.kind != "Optional"}
+            pairs = list(product(present or operands, node.outputs))
+            supports.update(target for _, target in pairs)
         for source, target in pairs:
-            if target in leaves:
-                continue
-            if source in active:
-                edges[source].append(target)
-            elif target in active and not isinstance(source, (Constant, Uninitialized)):
-                doubts.add(target)
-    return reached(edges, doubts)
+            if target in active and target not in leaves:
+                if source in active:
+                    edges[source].append(target)
+                elif not isinstance(source, Constant):
+                    starts.append(target)
+
+    def left_without_support(doubtful: Value) -> list[Value]:
+        supports.subtract(edges[doubtful])
+        return [target for target in edges[doubtful] if supports[target] <= 0]
+
+    return closure(starts, left_without_support)
 
 
 def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:

@@ -1,5 +1,8 @@
 """An argument of the wrong kind is an `irc.Error` that says what to pass."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from support.commands import PRODUCT
@@ -38,3 +41,16 @@ def test_only_a_misspelt_op_gets_a_nearest_name(op, is_near):
     with pytest.raises(irc.Error) as info:
         irc.differentiate(irc.parse(PRODUCT.replace("aten::mul", op)))
     assert ("did you mean" in str(info.value)) == is_near
+
+
+@pytest.mark.parametrize("use", [irc.AliasAnalysis, irc.verify, lambda g: irc.rewrite(g, None)])
+def test_text_is_not_a_graph(use):
+    with pytest.raises(irc.Error, match="call irc.parse first"):
+        use("graph(%x : Tensor):\n  return (%x)")
+
+
+def test_a_graph_copies_as_itself_and_is_stored_as_text():
+    graph = irc.parse("graph(%x : Tensor):\n  return (%x)")
+    assert copy.deepcopy([graph])[0] is graph and copy.copy(graph) is graph
+    with pytest.raises(irc.Error, match=r"str\(graph\)"):
+        pickle.dumps(graph)

@@ -259,3 +259,22 @@ def test_attention_does_not_save_its_weights():
 def test_traced_batch_norm_takes_an_empty_batch(training):
     layer = nn.BatchNorm1d(4).double().train(training)
     check(layer, [(floats(3, 4),), (floats(0, 4),)], trace=True)
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(4, 2, 6, dropout=0.0, batch_first=True)
+        self.layers = nn.TransformerEncoder(layer, 2)
+
+    def forward(self, x: torch.Tensor, padding: torch.Tensor | None):
+        return self.layers(x, src_key_padding_mask=padding)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
+def test_scripted_stack_of_encoder_layers(training, frozen):
+    """Each layer asks whether the last one's result requires grad, to choose its fast path."""
+    padding = torch.tensor([[False, False, True], [False, False, False]])
+    model = Encoder().double().train(training).requires_grad_(not frozen)
+    check(model, [(floats(2, 3, 4), padding), (floats(2, 3, 4), None)])

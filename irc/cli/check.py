@@ -10,7 +10,8 @@ import irc
 from irc.cli import options
 from irc.cli.output import report, write_text
 from irc.ir.limits import compiling
-from irc.passes.prepare import Program, fast_paths
+from irc.passes.fast_paths import fast_paths, is_for_inference
+from irc.passes.prepare import Program
 from irc.passes.specialize import specialize, without_rule
 
 
@@ -34,7 +35,7 @@ def check(graph: irc.Graph, wrt: list[str] | None) -> None:
 
 
 def _notes(graph: irc.Graph, wrt: Sequence[str]) -> Iterator[str]:
-    if not any(op.inference_only for op in graph.ops):
+    if not any(map(is_for_inference, graph.ops)):
         return
     with compiling():
         typed = specialize(Program(graph, wrt).graph, expands=without_rule)

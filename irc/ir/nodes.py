@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
 import attrs
@@ -199,6 +199,15 @@ class Graph(Block):
         return print_graph(self)
 
     __repr__ = __str__
+
+    def __deepcopy__(self, memo: Any = None) -> Graph:
+        """It never changes, and a copy of its types or ops would no longer be equal to them."""
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a graph cannot be pickled", hint="store str(graph), and irc.parse that")
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -26,7 +26,7 @@ from irc.ir.nodes import (
 )
 from irc.ir.op import TABLE
 from irc.ir.types import Type
-from irc.ir.verifier import check_overload
+from irc.ir.verifier import check_overload, require_graph
 
 _LONGEST_UNROLLED_LOOP = 16
 
@@ -239,4 +239,4 @@ class _Visiting(Rewriter):
 
 def rewrite(graph: Graph, visit: Visitor, pure: bool = False) -> Graph:
     """A new graph, with `visit(node, out)` in place of each node. Unchanged nodes are shared."""
-    return _Visiting(visit, pure).run(graph)
+    return _Visiting(visit, pure).run(require_graph(graph))

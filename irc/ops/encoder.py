@@ -72,3 +72,12 @@ def encoder_layer(src: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
         else:
             src = aten.layer_norm(src + block(src), [width], *norm, eps)
     return src
+
+
+@decomposition(
+    "aten::_nested_tensor_from_mask_left_aligned(Tensor t, Tensor mask) -> bool",
+    differentiable=False,
+    samples="T(2, 2, 3), L([[True, False], [False, False]]); T(1, 2, 3), L([[False, True]])",
+)
+def is_left_aligned(t: Tensor, mask: Tensor) -> bool:
+    return bool((mask[:, 1:] <= mask[:, :-1]).all())
