@@ -36,7 +36,7 @@ def observed_input_types(
     graph: Graph, runs: Sequence[Run] | Run, sizes: bool = False
 ) -> list[Type]:
     """The inputs' types, with what the tensors of all runs have in common."""
-    from irc.runtime.calling import observed_type
+    from irc.runtime.arguments import observed_type
 
     found = [types.unmarked(value.type, sizes) for value in graph.inputs]
     columns = zip(*(arguments(graph, run) for run in _listed(runs)))

@@ -479,6 +479,18 @@ def test_an_op_without_native_code_calls_numpy():
     check(solved, (a, D(4, 2)), fallbacks=["aten::linalg_solve_ex"])
 
 
+def test_a_rare_op_on_numbers_calls_python():
+    def clock(x, step: float):
+        time = 0.0
+        for _ in range(300):
+            if math.isfinite(time) and not (math.isnan(time) or math.isinf(time)):
+                time = (time - step) % 2.5
+            x = x.sin() + math.gamma(time + 1)
+        return x
+
+    check(clock, (D(3), 0.37), fallbacks=["aten::gamma"])
+
+
 def test_sizes_from_the_data_run_in_numpy():
     def positives(x):
         return x[x > 0] * 2

@@ -25,7 +25,7 @@ from irc.passes.outputs import flatten_outputs
 from irc.passes.prepare import Program, as_function
 from irc.passes.requires_grad import varied
 from irc.passes.specialize import specialize
-from irc.runtime.calling import observed_type
+from irc.runtime.arguments import observed_type
 from irc.runtime.numpy.arrays import FROM_NUMPY, KERNELS, Array, numpy_dtype
 
 _MOST_CHECKED_SINGLY = 32  # A larger tensor is checked along random directions.

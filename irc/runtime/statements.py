@@ -15,7 +15,7 @@ from irc.ir.builder import FOREVER
 from irc.ir.expressions import spell
 from irc.ir.nodes import TRUE, ZERO, Block, Constant, Literal, Node, Value, used_in, walk
 from irc.ir.types import Type
-from irc.runtime.lifetimes import finished_with
+from irc.runtime.lifetimes import Place, finished_with
 
 _DEEPEST = 16  # CPython compiles at most 20 nested loops in one function.
 _UNPACKING = (ops.LIST_UNPACK, ops.TUPLE_UNPACK)
@@ -27,6 +27,8 @@ class PythonWriter(ABC):
         self.nodes: list[Node | None] = []  # For each line.
         self.variables: dict[Value, str] = {}
         self._outlined: list[tuple[str, Block]] = []
+        self._finished: dict[Place, list[Value]] = {}
+        self._used: set[Value] = set()
 
     @abstractmethod
     def identifier(self, wish: str) -> str:
@@ -42,6 +44,7 @@ class PythonWriter(ABC):
 
     def function(self, name: str, block: Block) -> None:
         """Define a function, and those that hold its most deeply nested parts."""
+        self._finished, self._used = finished_with(block), set(used_in(block.nodes))
         self._outlined.append((name, block))
         while self._outlined:
             self.define(*self._outlined.pop())
@@ -74,11 +77,10 @@ class PythonWriter(ABC):
         return f"({self.listed(values)}{',' * (len(values) == 1)})"
 
     def body(self, block: Block, depth: int) -> None:
-        finished = finished_with(block)
         for node in block.nodes:
             self.node(node, depth)
-            if finished.get(node):
-                self.release(finished[node], node, depth)
+            if finished := self._finished.get((block, node)):
+                self.release(finished, node, depth)
 
     def release(self, values: Sequence[Value], last: Node, depth: int) -> None:
         """Let go of values that nothing reads after the node `last`."""
@@ -134,7 +136,7 @@ class PythonWriter(ABC):
         self.variables.update(zip(params, map(self.name, node.outputs)))
         running = Value(types.BOOL, "running")
         is_while = trips is FOREVER
-        counts = is_while and counter in (*used_in(body.nodes), *body.outputs)
+        counts = is_while and counter in self._used
         if is_while:
             params, initial = [running, *params], [starts, *initial]
             following = [continues, *following]

@@ -17,7 +17,7 @@ from irc.ir.limits import compiling
 from irc.ir.nodes import FALSE, Graph
 from irc.ir.op import remember
 from irc.passes.prepare import as_function
-from irc.runtime.calling import check_updated
+from irc.runtime.overlaps import check_updated
 from irc.torch.memory import overlaps, require_apart
 from irc.torch.plan import Options, Plan, graph_is_retained
 from irc.torch.structures import describe, leaves_of, mapped, without_sizes

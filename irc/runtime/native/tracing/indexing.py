@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from irc.runtime.native.statements import identity
-from irc.runtime.native.tracing.plain import known
+from irc.runtime.native.tracing.numbers import known
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import BOOL, INT, Unsupported, View, constant
 

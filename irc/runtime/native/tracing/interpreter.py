@@ -61,7 +61,6 @@ class _Tracer:
         self.constants = Constants(self.lessons)
         self.env: dict[Value, Any] = {}
         self.path: tuple[int, ...] = ()  # The trips of the enclosing unrolled loops.
-        self.called: set[str] = set()
         self.visits = 0
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> tuple[Recorder, list[Any], set[str]]:
@@ -86,7 +85,7 @@ class _Tracer:
                 if not lessons.changed:
                     raise
             if not lessons.changed:
-                return self.out, results, self.called
+                return self.out, results, self.plain.called
             first, retries = history.rewind(lessons.refuted), retries + 1
             lessons.changed, lessons.refuted = False, []
         raise Unsupported("the sizes in its loops do not settle")
@@ -150,7 +149,7 @@ class _Tracer:
                 operands = list(map(self.plain.opened, given))
                 result = self.constants.fold(node, operands, (node, self.path))
                 if result is NotImplemented:
-                    result = apply_tensor_op(self.out, node, operands, self.called)
+                    result = apply_tensor_op(self.out, node, operands, self.plain.called)
         except MISUSE:
             raise _Raised from None
         if op.returns_written:

@@ -1,4 +1,4 @@
-"""Ops on numbers and containers. Python computes them wherever their operands are known."""
+"""Ops on plain data and containers. Python computes them wherever their operands are known."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from typing import Any
 from irc.ir import op as ops
 from irc.ir.expressions import as_function
 from irc.ir.nodes import Node
-from irc.runtime.native.statements import COMPARISONS
 from irc.runtime.native.tracing.lists import Lists
-from irc.runtime.native.tracing.recording import Recorder
+from irc.runtime.native.tracing.numbers import arithmetic, known
 from irc.runtime.native.tracing.storage import (
     NEVER,
-    NUMBER_DTYPES,
     TEXT,
     Maybe,
     Number,
@@ -21,31 +19,14 @@ from irc.runtime.native.tracing.storage import (
     Tape,
     leaves,
     map_leaves,
-    operand,
 )
-from irc.runtime.native.views import BOOL, DOUBLE, INT, Unsupported, View
+from irc.runtime.native.views import Unsupported, View
 
-_ARITHMETIC = {name: name for name in ("add", "sub", "mul", "neg", "abs", *COMPARISONS)}
-_ARITHMETIC |= {f"__{name}__": f"bitwise_{name}" for name in ("and", "or", "xor", "not")}
-_ON_INTS = {"floordiv": "floor_divide", "remainder": "remainder"}
 _SHORT_LIST = 16
-_REAL = "div pow sqrt exp expm1 log log1p sin cos tan atan tanh erf".split()
 
 
 class Retrace(Exception):
     """Tracing has learned something that makes the rest of it pointless."""
-
-
-def known(out: Recorder, value: Any) -> Any:
-    """The value of an operand that sizes depend on. A likely one is assumed, behind a check."""
-    if isinstance(value, list):
-        return [known(out, item) for item in value]
-    if not isinstance(value, Number):
-        return value
-    if value.likely is None:
-        raise Unsupported("a size depends on the data or on a loop's counter")
-    out.require(out.map("eq", [value.place, value.likely]))
-    return value.likely
 
 
 class PlainOps:
@@ -54,6 +35,7 @@ class PlainOps:
         self.lists, self.out, self.lessons = lists, lists.out, lists.lessons
         self.region: object = None  # The innermost block that is run or not as a whole.
         self._made: dict[int, tuple[Any, Any, object]] = {}  # Each container, its site and region.
+        self.called: set[str] = set()  # The ops that native code leaves to Python.
         self.changed: list[Any] = []  # The site of each container that has been written.
 
     def settle(self, value: Any, site: Any) -> Any:
@@ -114,17 +96,7 @@ class PlainOps:
             if leaves(given):
                 raise Unsupported(f"it has {node.kind} on tensors")
             return _evaluate(node, given)
-        result = self._arithmetic(node, name, list(map(operand, given)))
-        return Number(result, origin=self._origin(name, *given) if result.dtype == INT else None)
-
-    def _origin(self, name: str, first: Any, second: Any = None, *_: Any) -> Any:
-        """It tells the size of a slice such as `x[i - 1 : i + 2]`."""
-        if name == "add" and isinstance(first, int):
-            first, second = second, first
-        if name not in ("add", "sub") or not isinstance(second, int):
-            return None
-        base, shift = first.parts
-        return base, shift + (second if name == "add" else -second)
+        return arithmetic(self.out, node, given, self.called)
 
     def _structure(self, node: Node, given: list[Any]) -> Any:
         op = node.op
@@ -226,40 +198,6 @@ class PlainOps:
             items = map_leaves(self.out.dense, lists.items(tape))
             return _evaluate(node, [items, *(rest if name == "add" else known(self.out, rest))])
         return None
-
-    def _arithmetic(self, node: Node, name: str, given: list[Any]) -> Any:
-        out = self.out
-        dtypes = {NUMBER_DTYPES[type(v)] if type(v) in NUMBER_DTYPES else v.dtype for v in given}
-        dtype = DOUBLE if DOUBLE in dtypes else INT if INT in dtypes else BOOL
-        if name in _ARITHMETIC:
-            return out.map(_ARITHMETIC[name], given, dtype)
-        if name in _ON_INTS and dtype == INT:
-            return out.map(_ON_INTS[name], given, INT)
-        if name in _REAL and (name != "log" or len(given) == 1):
-            return out.map(name, given, DOUBLE)
-        if name in ("Float", "Bool"):
-            return out.map("copy", given, DOUBLE if name == "Float" else BOOL)
-        if name in ("Int", "floor", "ceil"):
-            return to_int(
-                out, given[0] if name == "Int" or dtype != DOUBLE else out.map(name, given)
-            )
-        if name in ("min", "max"):
-            first = out.map("lt" if name == "min" else "gt", given, dtype)
-            return out.map("where", [first, *given], dtype)
-        if name == "__derive_index":
-            index, start, step = given
-            return out.map("add", [out.map("mul", [index, step], INT), start])
-        if name == "__range_length":
-            start, stop, step = given
-            short = out.map("floor_divide", [out.map("sub", [start, stop], INT), step])
-            return out.map("maximum", [out.map("neg", [short]), 0])
-        raise Unsupported(f"it has {node.kind} on a number that depends on the run")
-
-
-def to_int(out: Recorder, number: Any) -> Any:
-    if number.dtype.kind == "f":
-        out.require(out.map("lt", [out.map("abs", [number]), 2.0**63]))
-    return out.map("copy", [number], INT)
 
 
 def _evaluate(node: Node, given: Sequence[Any]) -> Any:

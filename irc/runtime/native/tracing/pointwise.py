@@ -8,7 +8,7 @@ from typing import Any
 
 from irc.runtime.native.statements import COMPARISONS, FUNCTIONS
 from irc.runtime.native.tracing.callbacks import stand_ins
-from irc.runtime.native.tracing.plain import known
+from irc.runtime.native.tracing.numbers import float_remainder, known
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import operand
 from irc.runtime.native.views import BOOL, View
@@ -51,15 +51,11 @@ def _power(out: Recorder, self: Any, exponent: Any) -> Any:
     return out.map("pow", [base, operand(exponent)], dtype) if dtype.kind == "f" else NotImplemented
 
 
-def _remainder(out: Recorder, self: Any, other: Any) -> Any:
-    """It has the sign of the divisor, where `fmod` has that of the dividend."""
-    dtype, divisor = common(self, other), operand(other)
+def _remainder(out: Recorder, *given: Any) -> Any:
+    dtype = common(*given)
     if dtype.kind != "f":
-        return _pointwise("remainder", "i", out, self, other)
-    rest = out.map("fmod", [operand(self), divisor], dtype)
-    signs = [out.map("lt", [number, 0], dtype) for number in (rest, divisor)]
-    wraps = out.map("bitwise_and", [out.map("ne", signs), out.map("ne", [rest, 0])])
-    return out.map("where", [wraps, out.map("add", [rest, divisor]), rest], dtype)
+        return _pointwise("remainder", "i", out, *given)
+    return float_remainder(out, list(map(operand, given)), dtype)
 
 
 def _fmod(out: Recorder, *given: Any) -> Any:

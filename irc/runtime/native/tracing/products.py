@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from irc.runtime.native.statements import Product
-from irc.runtime.native.tracing.plain import known
+from irc.runtime.native.tracing.numbers import known
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import View, allocate
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irc.runtime.native.statements import identity
-from irc.runtime.native.tracing.plain import known
+from irc.runtime.native.tracing.numbers import known
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import Number
 from irc.runtime.native.tracing.strides import reshape

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from irc.runtime.native.tracing.plain import known
+from irc.runtime.native.tracing.numbers import known
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.views import Role, View
 

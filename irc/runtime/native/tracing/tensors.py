@@ -13,7 +13,7 @@ import numpy as np
 from irc.ir.nodes import Node
 from irc.runtime.native.tracing import indexing, pointwise, products, reductions
 from irc.runtime.native.tracing.callbacks import call_numpy, kernel_of, stand_ins
-from irc.runtime.native.tracing.plain import known, to_int
+from irc.runtime.native.tracing.numbers import known, to_int
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import Number, leaves, operand
 from irc.runtime.native.tracing.strides import reshape, restride
