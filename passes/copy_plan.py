@@ -7,8 +7,14 @@ from irc.ir.nodes import (
     Node,
     Value,
 )
-from irc.ir.op import IF, LOOP, View
+from irc.ir.op import CAST, IF, LOOP, View
 from irc.passes.ownership import Ownership, Site
+
+
+def takes_over(node: Node) -> bool:
+    """Whether the result may be updated in place of the first operand. View or copy, a reshape of
+    what is owned and dead is owned."""
+    return node.op is CAST or node.kind == "aten::reshape"
 
 
 class CopyPlan(Ownership):
@@ -23,6 +29,9 @@ class CopyPlan(Ownership):
             if node.op.in_place and (tensors or node.outputs[0].type.kind != "Tensor")
         }
         self.run(node.inputs[0] for node in self.updates)
+
+    def hands_on(self, node: Node) -> bool:
+        return takes_over(node)
 
     def visit(self, node: Node, position: int) -> None:
         if node in self.updates:

@@ -134,7 +134,7 @@ class _Lowering(Expander):
             self._write(node.op, base, node.inputs[1:])
             return (base,)
         if copied and not node.op.in_place:
-            node = node.with_inputs([self._copy(node.inputs[0], node.outputs[0])])
+            node = node.with_inputs([self._copy(node.inputs[0], node.outputs[0]), *node.inputs[1:]])
         if any(isinstance(value, Uninitialized) for value in node.inputs):
             node = node.with_inputs(map(self.defined, node.inputs))
         outputs = self.keep(node)

@@ -298,3 +298,31 @@ def test_rows_in_a_loop_cost_a_row_each(program, arguments):
     assert large < 11.5 * small
     loops = [node for node in joint.nodes if node.kind == "prim::Loop"]
     assert not {"aten::list", "aten::copy"} & {node.kind for node in walk(loops)}
+
+
+def fills_through_a_reshape(x: Tensor, w: Tensor):
+    y = x.clone()
+    pairs = y.view(x.size(0), 2, -1)
+    for i in range(1, x.size(0)):
+        pairs[i, 0] = (pairs[i - 1, 1] + w).sin()
+    return y * y
+
+
+def fills_by_index(x: Tensor, w: Tensor):
+    y, order = torch.zeros_like(x), torch.arange(x.size(0))
+    for i in range(x.size(0)):
+        y[order[i : i + 1]] = x[i] * w.sum()
+        y.index_add_(0, order[:1], x[i : i + 1].sin())
+    return y
+
+
+@pytest.mark.parametrize("recompute", ["none", "loops"])
+@pytest.mark.parametrize("program", [fills_through_a_reshape, fills_by_index])
+def test_no_trip_copies_the_buffer(program, recompute):
+    gradient = check(program, [(t(5, 4), t(2))], modes=ALL_MODES, recompute=recompute)
+    copying = {"aten::index_put", "aten::index_add"}
+    for graph in (gradient.joint, irc.jvp(graph_of(program)[0])):
+        inside = [n for loop in graph.nodes if loop.kind == "prim::Loop" for n in walk([loop])]
+        rows = {node.outputs[0] for node in inside if node.kind == "aten::select"}
+        assert not [n for n in inside if n.kind in copying]
+        assert all(n.inputs[0] in rows for n in inside if n.kind == "aten::clone")

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from irc.ir.dataflow import closure, flows
 from irc.ir.nodes import Constant, Node, Value, used_in, walk
-from irc.ir.op import CAST, Sharing
+from irc.ir.op import Sharing
+from irc.passes.copy_plan import takes_over
 
 _GROWING = ("irc::append", "irc::insert", "aten::add")
 _WRAPPING = ("aten::remainder",)  # `ring[i % 4]` does not grow with the trips.
@@ -46,7 +47,7 @@ def _same_objects(nodes: Sequence[Node], starts: Iterable[Value]) -> set[Value]:
     found = set(starts)
     neighbours: defaultdict[Value, list[Value]] = defaultdict(list)
     for node in walk(nodes) if found else ():
-        hands_on = node.op.in_place or node.op is CAST
+        hands_on = node.op.in_place or takes_over(node)
         pairs = [(node.inputs[0], node.outputs[0])] if hands_on else ()
         for before, after in flows(node) if node.blocks else pairs:
             if not isinstance(before, Constant):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 from irc.errors import Error, raise_first
 from irc.ir import op as ops
@@ -106,12 +105,8 @@ class _Sweep(Rewriter, ShareBuilder):
             return self._guarded(node, first.present, False, lambda: self._same_join(node, first))
         if not op.rule:
             return self._unavailable(node, *why_no_rule(node))
-        groups: defaultdict[Value, dict[int, Share]] = defaultdict(dict)
-        for i, share in enumerate(shares):
-            if share:
-                groups[share.present][i] = share
         totals: list[Share | None] = [None] * len(node.outputs)
-        for flag, group in groups.items():
+        for flag, group in self._by_flag(shares, op.linear).items():
             harmless = op.linear and not any(share.is_optional for share in group.values())
             terms = self._guarded(node, flag, harmless, partial(self._by_rule, old, node, group))
             totals = [
@@ -119,6 +114,17 @@ class _Sweep(Rewriter, ShareBuilder):
                 for total, term, value in zip(totals, terms, node.outputs)
             ]
         return totals
+
+    def _by_flag(self, shares: list[Share | None], linear: bool) -> dict[Value, dict[int, Share]]:
+        """The tangents that are present together. Zeros do a linear op no harm, so it takes all at
+        once, and an update of a buffer stays one."""
+        given = {i: share for i, share in enumerate(shares) if share}
+        if linear and not any(share.is_optional for share in given.values()):
+            return {reduce(self.either, {share.present: None for share in given.values()}): given}
+        groups: dict[Value, dict[int, Share]] = {}
+        for i, share in given.items():
+            groups.setdefault(share.present, {})[i] = share
+        return groups
 
     def _guarded(self, node: Node, flag: Value, harmless: bool, build: Build) -> list[Share | None]:
         """What `build` gives, if `flag` holds. If that is `harmless` on zeros, it runs anyway."""
