@@ -297,6 +297,22 @@ def test_tapes_grow_with_a_while_loop():
     check(decay, *((D(5), floor) for floor in (10.0, 0.1, 1e-4, 0.5)))
 
 
+def test_while_loops_in_a_deep_nest():
+    lines = ["def nest(x, end: float):"]
+    for depth in range(6):
+        pad = "    " * (depth + 1)
+        lines += [f"{pad}t{depth} = 0.0", f"{pad}while t{depth} < end:"]
+        lines += [f"{pad}    t{depth} += 1.0", f"{pad}    x = x.sin() * 1.001"]
+    nest = torch.jit.CompilationUnit("\n".join([*lines, "    return x\n"])).nest
+    joint = irc.compile(irc.differentiate(irc.parse(str(nest.graph))).joint, "native")
+    x = D(40).requires_grad_()
+    for end in (2.0, 5.0):
+        result = nest(x, end)
+        want = [result, *torch.autograd.grad(result.sum(), x)]
+        assert_same(run(joint, x, end, torch.ones_like(x)), want)
+    assert not joint.fallbacks
+
+
 def test_second_order_through_a_long_loop():
     def drift(x, steps: int):
         for _ in range(steps):

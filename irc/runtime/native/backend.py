@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from irc.ir import op as ops
 from irc.ir.limits import compiling
-from irc.ir.nodes import Graph
+from irc.ir.nodes import TRUE, Block, Graph
 from irc.ir.types import Type
 from irc.runtime.calling import MOST_SIGNATURES, Compiled, Function
 from irc.runtime.native.compilation import Code, compile_graph
@@ -22,6 +23,7 @@ from irc.runtime.numpy.kernels.draws import bookmark
 from irc.runtime.numpy.source import to_function
 
 _FIRST_GUESS, _LAST_GUESS = 64, 1 << 22  # Of the trips of a `while` loop.
+_FIRST_ROOM = 1 << 13  # For the trips of a nest of them.
 _SMALL_ARENA = 4 << 20
 _MOST_FIXED_INTEGERS = 4
 _LAYOUT_QUERIES = ("aten::is_contiguous", "aten::is_set_to")
@@ -151,6 +153,15 @@ def _taking_numbers(function: Callable[..., Any], inputs: Sequence[Any]) -> Call
     return call if plain else function
 
 
+def _while_depth(block: Block) -> int:
+    depths = [
+        _while_depth(inner) + (node.op is ops.LOOP and inner.outputs[0] is not TRUE)
+        for node in block.nodes
+        for inner in node.blocks
+    ]
+    return max(depths, default=0)
+
+
 class _Variant:
     """The code for one combination of sizes."""
 
@@ -158,7 +169,10 @@ class _Variant:
 
     def __init__(self, graph: Graph, key: Hashable) -> None:
         self._graph, self._key = graph, key
-        self._guess = _FIRST_GUESS
+        # The room for nested loops multiplies.
+        with compiling():
+            self._nesting = max(_while_depth(graph), 1)
+        self._guess = max(min(_FIRST_GUESS, int(_FIRST_ROOM ** (1 / self._nesting))), 2)
         self.obstacle: str | None = None
         self.shortcut: Callable[..., Any] | None = None  # Gives a tuple if it could serve a call.
         self._compile()
@@ -199,6 +213,7 @@ class _Variant:
                 self.obstacle = "a list grew too long"
             else:
                 # Room that is not used is never touched, so it is cheaper than compiling again.
-                self._guess *= 16 if code.arena_bytes < _SMALL_ARENA else 4
+                growth = 16 if code.arena_bytes < _SMALL_ARENA else 4
+                self._guess *= max(growth // self._nesting**2, 2)
                 self._compile()
         raise Unsupported(self.obstacle)

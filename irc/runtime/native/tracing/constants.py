@@ -10,7 +10,7 @@ import numpy as np
 from irc.ir.nodes import Node
 from irc.ir.op import Sharing
 from irc.runtime.native.tracing.callbacks import kernel_of, substituted
-from irc.runtime.native.tracing.lists import Lessons
+from irc.runtime.native.tracing.lessons import Lessons
 from irc.runtime.native.tracing.storage import leaves
 from irc.runtime.native.views import Buffer, View, constant
 

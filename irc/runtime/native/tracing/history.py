@@ -6,26 +6,8 @@ from __future__ import annotations
 from typing import Any
 
 from irc.ir.nodes import Graph, walk
-from irc.runtime.native.tracing.lists import Lessons, Lists
-from irc.runtime.native.tracing.storage import NEVER, Tape, same
-
-
-class SitedLessons(Lessons):
-    def __init__(self) -> None:
-        super().__init__()
-        self.refuted: list[Any] = []
-
-    def widen(self, site: Any, form: Any) -> Any:
-        old = self.forms.get(site, NEVER)
-        new = super().widen(site, form)
-        if (old is not NEVER or self.changed and not self.refuted) and not same(old, new):
-            self.refuted.append(site)
-        return new
-
-    def learn(self, fact: str, site: Any) -> None:
-        if (fact, site) not in self.facts:
-            self.refuted.append(site)
-        super().learn(fact, site)
+from irc.runtime.native.tracing.lists import Lists
+from irc.runtime.native.tracing.storage import Tape
 
 
 class History:
@@ -49,9 +31,11 @@ class History:
         self._marks.append((len(out.block), out.count, len(tapes), len(self._changed)))
         self._lengths = [(tape, tape.known) for tape in tapes] if has_blocks else []
 
-    def rewind(self, refuted: list[Any]) -> int:
+    def rewind(self) -> int:
         """Gives the step to take next. No write is undone: its container is made again."""
+        refuted = self._lists.lessons.refuted
         step = min(len(self._marks) - 1, *map(self._step_of, refuted))
+        refuted.clear()
         while len(self._changed) > self._marks[step][-1]:
             step = min(step, self._step_of(self._changed.pop()))
         out = self._lists.out

@@ -15,9 +15,10 @@ from irc.runtime.native.statements import Branch, Fail, Repeat
 from irc.runtime.native.tracing import storage
 from irc.runtime.native.tracing.callbacks import MISUSE
 from irc.runtime.native.tracing.constants import Constants
-from irc.runtime.native.tracing.history import History, SitedLessons
+from irc.runtime.native.tracing.history import History
+from irc.runtime.native.tracing.lessons import Lessons, Retrace
 from irc.runtime.native.tracing.lists import Lists
-from irc.runtime.native.tracing.plain import PlainOps, Retrace
+from irc.runtime.native.tracing.plain import PlainOps
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import (
     NEVER,
@@ -54,7 +55,7 @@ def trace(graph: Graph, inputs: Sequence[Any], guess: int) -> tuple[Recorder, li
 
 class _Tracer:
     def __init__(self, unrolling: Unrolling, guess: int) -> None:
-        self.lessons, self.unrolling, self.guess = SitedLessons(), unrolling, guess
+        self.lessons, self.unrolling, self.guess = Lessons(), unrolling, guess
         self.out = Recorder()
         self.lists = Lists(self.out, self.lessons)
         self.plain = PlainOps(self.lists, guess)
@@ -82,12 +83,11 @@ class _Tracer:
                 self.out.emit(Fail())
                 results = [NEVER] * len(graph.outputs)
             except (Retrace, Unsupported):
-                if not lessons.changed:
+                if not lessons.refuted:
                     raise
-            if not lessons.changed:
+            if not lessons.refuted:
                 return self.out, results, self.plain.called
-            first, retries = history.rewind(lessons.refuted), retries + 1
-            lessons.changed, lessons.refuted = False, []
+            first, retries = history.rewind(), retries + 1
         raise Unsupported("the sizes in its loops do not settle")
 
     def _bind_inputs(self, graph: Graph, inputs: Sequence[Any]) -> None:
@@ -161,7 +161,7 @@ class _Tracer:
 
     def _check_settled(self) -> None:
         """What follows must not learn from values that rest on a refuted assumption."""
-        if self.lessons.changed:
+        if self.lessons.refuted:
             raise Retrace
 
     def _branch(self, node: Node, condition: Any) -> Sequence[Any]:

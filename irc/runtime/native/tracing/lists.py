@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from irc.runtime.native.tracing.lessons import Lessons
 from irc.runtime.native.tracing.recording import Recorder
 from irc.runtime.native.tracing.storage import (
     NEVER,
@@ -25,28 +26,6 @@ from irc.runtime.native.tracing.storage import (
     store,
 )
 from irc.runtime.native.views import INT, Unsupported
-
-
-@attrs.define
-class Lessons:
-    """What earlier tracings found out. A site is a value of the graph, in one unrolled trip.
-
-    Tracing starts from the simplest assumptions, and is repeated until it learns nothing new.
-    """
-
-    forms: dict[Any, Any] = attrs.Factory(dict)  # Of a carry, or of a stored list.
-    facts: set[tuple[str, Any]] = attrs.Factory(set)
-    changed: bool = False
-
-    def widen(self, site: Any, form: Any) -> Any:
-        old = self.forms.get(site, NEVER)
-        new = self.forms[site] = join(old, form)
-        self.changed |= old is not NEVER and not same(old, new)
-        return new
-
-    def learn(self, fact: str, site: Any) -> None:
-        self.changed |= (fact, site) not in self.facts
-        self.facts.add((fact, site))
 
 
 class Lists:
@@ -120,9 +99,8 @@ class Lists:
         wanted = Stored(Leaf(INT), form_of(item), tape.needs)
         if same(join(form, wanted), form):
             return True
-        self.lessons.changed = True
-        self.lessons.forms[tape.site] = wide = self.lessons.widen(tape.site, join(form, wanted))
-        tape.slot = make_slot(wide)
+        self.lessons.refuted.append(tape.site)
+        tape.slot = make_slot(self.lessons.widen(tape.site, join(form, wanted)))
         return False
 
     def set(self, tape: Tape, index: Any, item: Any) -> None:

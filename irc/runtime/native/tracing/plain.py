@@ -8,6 +8,7 @@ from typing import Any
 from irc.ir import op as ops
 from irc.ir.expressions import as_function
 from irc.ir.nodes import Node
+from irc.runtime.native.tracing.lessons import Retrace
 from irc.runtime.native.tracing.lists import Lists
 from irc.runtime.native.tracing.numbers import arithmetic, known
 from irc.runtime.native.tracing.storage import (
@@ -23,10 +24,6 @@ from irc.runtime.native.tracing.storage import (
 from irc.runtime.native.views import Unsupported, View
 
 _SHORT_LIST = 16
-
-
-class Retrace(Exception):
-    """Tracing has learned something that makes the rest of it pointless."""
 
 
 class PlainOps:
