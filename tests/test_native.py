@@ -469,6 +469,21 @@ def test_a_trace_computes_its_sizes_with_tensors():
     check(heads, (D(3, 8),), (D(2, 6),), trace=True)
 
 
+def test_the_questions_of_a_scripted_attention_layer():
+    def attend(x, y):
+        reason = ""
+        if bool(x.sum() > 0):
+            reason = "positive"
+        query, key = x.sin(), y.sin()
+        if x.size(0) > 2:
+            key = key * 2
+        if y.size(0) > 4:
+            key = key + 1
+        return query * len(reason) + (query if query is key else key)
+
+    check(attend, (D(3).abs(), D(3)), (-D(3).abs(), D(3)))
+
+
 def test_containers_in_and_out():
     def layers(xs: List[Tensor], scale: Optional[Tensor], count: int):  # noqa: UP006, UP045
         results = [x.sum(0) for x in xs]

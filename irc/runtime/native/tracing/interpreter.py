@@ -150,6 +150,8 @@ class _Tracer:
                 result = self.constants.fold(node, operands, (node, self.path))
                 if result is NotImplemented:
                     result = apply_tensor_op(self.out, node, operands, self.plain.called)
+                    if isinstance(result, View) and op.sharing is ops.Sharing.FRESH:
+                        self.plain.computed.add(result.buffer)
         except MISUSE:
             raise _Raised from None
         if op.returns_written:

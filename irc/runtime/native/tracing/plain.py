@@ -21,7 +21,7 @@ from irc.runtime.native.tracing.storage import (
     leaves,
     map_leaves,
 )
-from irc.runtime.native.views import Unsupported, View
+from irc.runtime.native.views import INT, Buffer, Unsupported, View
 
 _SHORT_LIST = 16
 
@@ -32,6 +32,7 @@ class PlainOps:
         self.lists, self.out, self.lessons = lists, lists.out, lists.lessons
         self.region: object = None  # The innermost block that is run or not as a whole.
         self._made: dict[int, tuple[Any, Any, object]] = {}  # Each container, its site and region.
+        self.computed: set[Buffer] = set()  # New tensors, as against copies in slots.
         self.called: set[str] = set()  # The ops that native code leaves to Python.
         self.changed: list[Any] = []  # The site of each container that has been written.
 
@@ -75,6 +76,8 @@ class PlainOps:
             return self._structure(node, given)
         if name in ("__is__", "__isnot__"):
             return self._identity(name == "__is__", *given)
+        if name == "len" and isinstance(text := given[0], Maybe) and text.blank == "":
+            return Number(self.out.map("where", [text.present, len(text.value), 0], INT))
         holds = op.sharing is ops.Sharing.HOLDS
         given = [v if holds and i else self.present(v) for i, v in enumerate(given)]
         if given and isinstance(given[0], Stored):
@@ -117,6 +120,9 @@ class PlainOps:
     def _identity(self, expected: bool, first: Any, second: Any) -> Any:
         other = first if second is None else second
         if first is not None and second is not None:
+            buffers = {value.buffer for value in (first, second) if isinstance(value, View)}
+            if len(buffers & self.computed) == 2:
+                return not expected
             raise Unsupported("it compares the identities of values")
         while isinstance(other, Maybe) and other.blank is not None:
             other = self.present(other)
