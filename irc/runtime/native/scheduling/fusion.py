@@ -1,5 +1,4 @@
-"""Fuses assignments into trees of loops, shares large ones among threads, and shrinks the buffers
-that then live within one trip.
+"""Fuses assignments into trees of loops, and shares large ones among threads.
 
 Assignments are grouped under a common outermost loop wherever each trip depends only on itself,
 and each group is treated in the same way one axis further in. So a normalization becomes one loop
@@ -11,11 +10,12 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import attrs
 
 from irc.runtime.native.machine import CACHE_LINE, THREADS
+from irc.runtime.native.scheduling.footprints import disjoint, footprint, in_step
+from irc.runtime.native.scheduling.shrinking import shrink
 from irc.runtime.native.statements import (
     FUNCTIONS,
     PART,
@@ -66,35 +66,6 @@ def _in_loop_order(assign: Assign) -> Assign:
         order = sorted(order)
     axes, sizes = coalesce(views, order)
     return assign.mapped(lambda view: view.picked(axes, sizes))
-
-
-class _Footprint(NamedTuple):
-    """Trip `i` of a loop touches the elements from `low + i * step` to `high + i * step`."""
-
-    base: object  # What the enclosing loops and run-time indices add.
-    step: int
-    low: int
-    high: int
-
-
-def _footprint(view: View, depth: int, extent: int) -> _Footprint:
-    run, stride = view.shape[depth] // extent, view.strides[depth]
-    low = high = view.offset
-    for size, step in ((run, stride), *zip(view.shape[depth + 1 :], view.strides[depth + 1 :])):
-        low, high = low + min((size - 1) * step, 0), high + max((size - 1) * step, 0)
-    base = object() if view.indirect else (view.terms, view.strides[:depth])
-    return _Footprint(base, stride * run, low, high)
-
-
-def _in_step(first: _Footprint, second: _Footprint) -> bool:
-    span = max(first.high, second.high) - min(first.low, second.low)
-    return first.base == second.base and first.step == second.step and span < abs(first.step)
-
-
-def _disjoint(first: _Footprint, second: _Footprint, extent: int) -> bool:
-    lower, upper = sorted((first, second), key=lambda footprint: footprint.low)
-    end = lower.high + max(lower.step, 0) * (extent - 1)
-    return first.base == second.base and end < upper.low + min(upper.step, 0) * (extent - 1)
 
 
 def _accesses(statement: Statement) -> Iterator[tuple[View, bool]]:
@@ -217,16 +188,16 @@ class _Level:
                     if written or also_written:
                         return None
                     continue
-                first, second = (_footprint(v, self.depth, extent) for v in (view, other))
+                first, second = (footprint(v, self.depth, extent) for v in (view, other))
                 same = (
                     view == other
                     and first.step
                     and not view.indirect
                     and all(view.strides[self.depth :])
                 )
-                if same or _in_step(first, second):
+                if same or in_step(first, second):
                     related = True
-                elif (written or also_written) and not _disjoint(first, second, extent):
+                elif (written or also_written) and not disjoint(first, second, extent):
                     return None
         return related
 
@@ -249,7 +220,7 @@ def _finish(statement: Statement, uses: Counter[Buffer]) -> Block:
     work = sum(a.target.size * (_FUNCTION_COST if a.operation in _COSTLY else 1) for a in assigns)
     in_order = any(assign.has_effect or assign.target.indirect for assign in assigns)
     statement.parallel = THREADS > 1 and work >= _PARALLEL_WORK and not in_order
-    _shrink(statement, uses)
+    shrink(statement, uses)
     if not statement.parallel:
         return [statement]
     before: Block = []
@@ -270,53 +241,3 @@ def _finish(statement: Statement, uses: Counter[Buffer]) -> Block:
             )
             after.append(_in_loop_order(total))
     return [*_Level(0).arrange(before), statement, *_Level(0).arrange(after)]
-
-
-def _shrink(top: Nest, uses: Counter[Buffer]) -> None:
-    """Give each buffer that lives within one trip of a loop only the room for that trip."""
-    places: dict[Buffer, list[tuple[View, tuple[Nest, ...]]]] = defaultdict(list)
-    assigns: list[Assign] = []
-
-    def collect(nest: Nest, path: tuple[Nest, ...]) -> None:
-        for child in nest.body:
-            if isinstance(child, Nest):
-                collect(child, (*path, child))
-            elif isinstance(child, Assign):
-                assigns.append(child)
-                for view in child.touches():
-                    places[view.buffer].append((view, path))
-
-    collect(top, (top,))
-    starts = Counter(a.target.buffer for a in assigns if a.combine)
-    origins: dict[Buffer, int] = {}
-    for buffer, found in places.items():
-        # Clearing a sum added one use.
-        local = len(found) - starts[buffer] == uses[buffer] and buffer.role in (
-            Role.TEMPORARY,
-            Role.STAND_IN,
-        )
-        if not local or any(view.terms or view.indirect or not view.shape for view, _ in found):
-            continue
-        for depth, nests in enumerate(zip(*(path for _, path in found))):
-            if len(set(nests)) > 1:
-                break
-            prints = [_footprint(view, depth, nests[0].extent) for view, _ in found]
-            hull = prints[0]._replace(
-                low=min(p.low for p in prints), high=max(p.high for p in prints)
-            )
-            if not all(_in_step(hull, each) for each in prints):
-                break
-            origins[buffer] = hull.low
-            buffer.within, buffer.size = depth + 1, hull.high - hull.low + 1
-
-    def shrunk(view: View) -> View:
-        if view.indirect:
-            return attrs.evolve(view, indirect=shrunk(view.indirect))
-        if view.buffer not in origins:
-            return view
-        depth, start = view.buffer.within, origins[view.buffer]
-        return view.restrided(view.shape, (0,) * depth + view.strides[depth:], -start)
-
-    for assign in assigns:
-        changed = assign.mapped(shrunk)
-        assign.target, assign.operands = changed.target, changed.operands
