@@ -119,7 +119,7 @@ def test_scatter_reductions(way):
 def test_a_convolution_whose_batch_is_cut(groups):
     agrees(
         lambda x, w, b: F.conv2d(x, w, b, 1, 2, 1, groups),
-        t(7, 4, 60, 60),
+        t(7, 4, 120, 120),
         t(4, 4 // groups, 5, 5),
         t(4),
     )

@@ -8,6 +8,7 @@ from irc.ir.dtypes import DType
 from irc.ir.emitter import UNKNOWN, constant
 from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
+from irc.ops.indexing import not_negative
 from irc.ops.inference import same
 from irc.ops.losses import EACH, MEAN, REDUCTION, SUM, reduced, with_reductions
 from irc.ops.pointwise import by_position, scaled_unless
@@ -97,6 +98,7 @@ def _picked(
     self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
     counts, index, weights = _labels(self, target, weight, ignore_index)
+    index = not_negative(index, "a label that is not ignore_index")
     losses = aten.where(counts, -self.gather(_class_dim(self), index) * weights, 0)
     total_weight = weights.sum()
     if reduction == EACH:  # PyTorch then sums the weights only if there is no batch.
@@ -257,11 +259,13 @@ def multi_margin_loss(
     unary("multilabel_margin_loss", "Tensor target", REDUCTION),
     fixed=("target",),
     samples=with_reductions("T(2, 4), L([[3, 0, -1, 1], [2, 2, 0, -1]]), {}")
-    + "; T(3), L([1, -1, 0]), 0; T(), L(0), 0; V([0.0, 1.0]), L([1, -1])",
+    + "; T(3), L([1, -1, 0]), 0; T(), L(0), 0; V([0.0, 1.0]), L([1, -1]); T(2), L([-1, 0])",
 )
 def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     rows, labels = _as_rows(self), _as_rows(target)
     listed = (labels < 0).cumsum(1) == 0  # A row's labels end at its first negative one.
+    most = int(listed.any(0).sum())
+    listed, labels = listed[:, :most], labels[:, :most]
     index = aten.where(listed, labels, 0)
     # From here on the dimensions are the row, the label and the class.
     listed = listed.unsqueeze(2)

@@ -7,6 +7,7 @@ from typing import Any
 from irc.ir.nodes import Value
 from irc.ir.op import Layout
 from irc.ir.types import Type, tensor
+from irc.ops.indexing import not_negative
 from irc.ops.registry import declare, decomposition, rule
 from irc.script import Rule, Tensor, aten, original
 
@@ -35,7 +36,7 @@ def embedding(weight: Tensor, indices: Tensor, padding_idx: int, by_freq: bool, 
 
 @embedding.decomposition
 def looked_up(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
-    return weight[indices]
+    return weight[not_negative(indices, "an index of an embedding")]
 
 
 @embedding.accumulate

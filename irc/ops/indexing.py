@@ -116,6 +116,13 @@ def as_vector(self: Tensor) -> Tensor:
     return self.unsqueeze(0) if self.dim() == 0 else self
 
 
+def not_negative(index: Tensor, what: str) -> Tensor:
+    """For an op in which, unlike in `index`, a negative one does not count from the end."""
+    if bool((index < 0).any()):
+        raise IndexError(f"{what} is negative")
+    return index
+
+
 def as_ints(self: Tensor) -> list[int]:
     return [int(self[index]) for index in range(self.size(0))]
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from irc.runtime.numpy.arrays import Array, kernel
 from irc.runtime.numpy.kernels.products import matmul
 
-_WORKSPACE = 1 << 21  # How many elements of windows to lay out at once, if the batch can be cut.
+_WORKSPACE = 1 << 23  # How many elements of windows to lay out at once, if the batch can be cut.
 
 
 @kernel("aten::convolution")
