@@ -7,10 +7,10 @@ from typing import Any
 
 from irc.ir.types import tensor
 from irc.ops.inference import same, same_rank, shape_of
-from irc.ops.pointwise import REAL, alias, derivative
+from irc.ops.pointwise import REAL, derivative
 from irc.ops.promotion import as_float
 from irc.ops.rectifiers import ACTIVATION, KINKS, fused_backward, with_options
-from irc.ops.registry import decomposition, rule, unary
+from irc.ops.registry import alias, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
 _FINITE = "V([-800.0, -3.0, 0.0, 3.0, 800.0])"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from irc.ops.inference import promotes, same
-from irc.ops.pointwise import PAIRS, REAL_PAIR, alias, derivative
+from irc.ops.pointwise import PAIRS, REAL_PAIR, derivative
 from irc.ops.promotion import as_tensor
-from irc.ops.registry import binary, decomposition, rule, unary
+from irc.ops.registry import alias, binary, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, original
 
 _PROMOTES: dict[str, Any] = {"pointwise": True, "typing": promotes(2), "samples": PAIRS}

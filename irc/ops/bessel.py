@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from irc.ops.pointwise import REAL, alias, derivative
+from irc.ops.pointwise import REAL, derivative
 from irc.ops.promotion import as_float
-from irc.ops.registry import declare, decomposition, unary
+from irc.ops.registry import alias, declare, decomposition, unary
 from irc.script import Tensor, aten
 
 _WITH_ZERO: dict[str, Any] = dict(REAL, samples="T(2, 3); T(); I(3); V([0.0, 1.0])")

@@ -11,8 +11,8 @@ from irc.ir.types import Type, tensor
 from irc.ops.indexing import not_negative
 from irc.ops.inference import same
 from irc.ops.losses import EACH, MEAN, REDUCTION, SUM, reduced, with_reductions
-from irc.ops.pointwise import by_position, scaled_unless
-from irc.ops.registry import decomposition, rule, unary
+from irc.ops.pointwise import scaled_unless
+from irc.ops.registry import by_position, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, internal, original
 
 _LABELS = ("Tensor target", "Tensor? weight=None", REDUCTION, "SymInt ignore_index=-100")

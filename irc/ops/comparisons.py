@@ -7,8 +7,8 @@ from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ops.inference import boolean, promotes, same
-from irc.ops.pointwise import PAIRS, alias, number_first
-from irc.ops.registry import binary, declare, decomposition, unary
+from irc.ops.pointwise import PAIRS
+from irc.ops.registry import alias, binary, declare, decomposition, number_first, unary
 from irc.script import Tensor, aten
 
 _TEST: dict[str, Any] = {"pointwise": True, "differentiable": False, "typing": boolean}

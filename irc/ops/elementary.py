@@ -9,9 +9,9 @@ from irc.ir.dtypes import DType
 from irc.ir.nodes import ONE
 from irc.ir.types import tensor
 from irc.ops.inference import promotes, shape_of
-from irc.ops.pointwise import PAIRS, POSITIVE, REAL, REAL_PAIR, alias, derivative, scaled_unless
+from irc.ops.pointwise import PAIRS, POSITIVE, REAL, REAL_PAIR, derivative, scaled_unless
 from irc.ops.promotion import as_tensors
-from irc.ops.registry import decomposition, rule, unary
+from irc.ops.registry import alias, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, is_tensor, original
 
 # Powers

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from irc.ops.pointwise import by_position
-from irc.ops.registry import decomposition
+from irc.ops.registry import by_position, decomposition
 from irc.script import Scalar, Tensor, aten, is_list, operator
 
 _TENSORS = "[T(2, 3, low=0.2, high=0.8), T(2, low=0.2, high=0.8)]"

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from irc.ops.draws import GENERATOR
-from irc.ops.pointwise import by_position
-from irc.ops.registry import decomposition
+from irc.ops.registry import by_position, decomposition
 from irc.script import Tensor
 
 

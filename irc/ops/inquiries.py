@@ -6,8 +6,7 @@ from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ir.op import Sharing
-from irc.ops.pointwise import alias
-from irc.ops.registry import declare, decomposition, unary
+from irc.ops.registry import alias, declare, decomposition, unary
 from irc.ops.scalars import plain
 from irc.script import Tensor, aten, prim, some
 

@@ -12,8 +12,7 @@ from irc.ir.op import Script
 from irc.ir.types import Type, tensor
 from irc.ops.gradients import fitted
 from irc.ops.inference import common_dtype, same, shape_of
-from irc.ops.pointwise import by_position
-from irc.ops.registry import Declaration, declare, decomposition, rule, unary
+from irc.ops.registry import Declaration, by_position, declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, original, prim
 
 EACH, MEAN, SUM = range(3)  # The values of a `reduction` operand.

@@ -7,9 +7,8 @@ from typing import Any
 from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.inference import common_dtype, promotes, shape_of
-from irc.ops.pointwise import alias
 from irc.ops.promotion import as_tensor
-from irc.ops.registry import decomposition, rule, unary
+from irc.ops.registry import alias, decomposition, rule, unary
 from irc.script import Rule, Scalar, Tensor, aten, is_tensor, original
 
 # Masks

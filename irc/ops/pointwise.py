@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from irc.ir.builder import Builder
-from irc.ir.nodes import Value, Values
 from irc.ir.op import Script
 from irc.ops.inference import floats
 from irc.ops.registry import Declaration, declare, unary
-from irc.script import Rule, Tensor, aten, macro, original
+from irc.script import Rule, Tensor, aten, original
 
 PAIRS = "T(2, 3), T(3); T(2, 1), T(1, 3); T(), F(2); F(3), I(3, low=1); T(3), 1.5; I(3), 2"
 ANYWHERE = "T(2, 3); T(); T(0); I(3)"
@@ -35,31 +33,6 @@ def derivative(name: str, *more: str, **facts: Any) -> Callable[[Script], Declar
         return declare(unary(name, *more), rule=rule, **REAL | facts)
 
     return declared
-
-
-def by_position(name: str) -> Any:
-    """`aten::<name>` for a script that has every operand in order, the keyword-only ones too."""
-
-    def call(out: Builder, *operands: Value) -> Value | Values:
-        results = out.apply(f"aten::{name}", operands)
-        return results if results[1:] else results[0]
-
-    return macro(call)
-
-
-def alias(target: str, *schemas: str, **facts: Any) -> Declaration:
-    """Declare overloads that mean `aten::<target>` on the same operands."""
-    call = by_position(target)
-
-    def renamed(*operands: Any) -> Tensor:
-        return call(*operands)
-
-    return declare(*schemas, decomposition=renamed, **facts)
-
-
-def number_first(name: str) -> str:
-    """The schema of an op on a number and a tensor."""
-    return f"aten::{name}(Scalar self, Tensor other) -> Tensor"
 
 
 def scaled_unless(mask: Tensor, grad: Tensor, slope: Tensor) -> Tensor:

@@ -6,7 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from irc.ir.builder import Builder
+from irc.ir.nodes import Value, Values
 from irc.ir.op import TABLE, Script
+from irc.script import Tensor, macro
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -81,3 +84,28 @@ def unary(name: str, *more: str) -> str:
 def binary(name: str) -> tuple[str, str]:
     """The schemas of an op whose second operand is a tensor or a number."""
     return unary(f"{name}.Tensor", "Tensor other"), unary(f"{name}.Scalar", "Scalar other")
+
+
+def by_position(name: str) -> Any:
+    """`aten::<name>` for a script that has every operand in order, the keyword-only ones too."""
+
+    def call(out: Builder, *operands: Value) -> Value | Values:
+        results = out.apply(f"aten::{name}", operands)
+        return results if results[1:] else results[0]
+
+    return macro(call)
+
+
+def alias(target: str, *schemas: str, **facts: Any) -> Declaration:
+    """Declare overloads that mean `aten::<target>` on the same operands."""
+    call = by_position(target)
+
+    def renamed(*operands: Any) -> Tensor:
+        return call(*operands)
+
+    return declare(*schemas, decomposition=renamed, **facts)
+
+
+def number_first(name: str) -> str:
+    """The schema of an op on a number and a tensor."""
+    return f"aten::{name}(Scalar self, Tensor other) -> Tensor"

@@ -9,9 +9,9 @@ from irc.ir.nodes import Value
 from irc.ir.types import Type, tensor
 from irc.ops.arithmetic import quotient_gradients
 from irc.ops.inference import floats, promotes, same, shape_of
-from irc.ops.pointwise import PAIRS, alias, derivative, number_first
+from irc.ops.pointwise import PAIRS, derivative
 from irc.ops.promotion import as_tensor, as_tensors, widened
-from irc.ops.registry import binary, declare, decomposition, rule, unary
+from irc.ops.registry import alias, binary, declare, decomposition, number_first, rule, unary
 from irc.script import Rule, Tensor, aten, original
 
 _STEPS: dict[str, Any] = {

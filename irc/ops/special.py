@@ -7,18 +7,9 @@ from typing import Any
 
 from irc.ir.dtypes import DType
 from irc.ops.inference import floats, promotes
-from irc.ops.pointwise import (
-    POSITIVE,
-    REAL,
-    REAL_PAIR,
-    alias,
-    by_position,
-    derivative,
-    number_first,
-    scaled_unless,
-)
+from irc.ops.pointwise import POSITIVE, REAL, REAL_PAIR, derivative, scaled_unless
 from irc.ops.promotion import as_float, as_floats
-from irc.ops.registry import declare, decomposition, rule, unary
+from irc.ops.registry import alias, by_position, declare, decomposition, number_first, rule, unary
 from irc.script import Rule, Tensor, aten, original, wants
 
 _UNIT: dict[str, Any] = dict(

@@ -128,7 +128,7 @@ def reversed_dimensions(self: Tensor) -> Tensor:
     layout=Layout.FOLLOWS,
     samples="T(2)",
 )
-def alias(self: Tensor) -> Tensor:
+def same_memory(self: Tensor) -> Tensor:
     return self
 
 
