@@ -155,9 +155,9 @@ class Ownership:
                 if not (is_root and (value, borrower) in self._shallow):
                     yield borrower
 
-    def holders(self, start: Value, root: Value) -> list[Value]:
-        """`start`, and all that borrows `root` through it."""
-        found, seen = [start], {start}
+    def holders(self, root: Value) -> list[Value]:
+        """`root`, and all that borrows it."""
+        found, seen = [root], {root}
         for value in found:
             for borrower in self.borrowers_of(value, root):
                 if borrower not in seen:
@@ -165,10 +165,10 @@ class Ownership:
                     found.append(borrower)
         return found
 
-    def observers(self, start: Value, root: Value, position: int, now: bool) -> list[Value]:
+    def observers(self, root: Value, position: int, now: bool) -> list[Value]:
         """The holders that are live. With `now`, a read at `position` counts too."""
         observes = self.live.is_used if now else self.live.is_live
-        return [value for value in self.holders(start, root) if observes(value, position)]
+        return [value for value in self.holders(root) if observes(value, position)]
 
     def reachable(self, starts: Iterable[Value], through: Callable[[Value], bool]) -> set[Value]:
         """The values that the memory of `starts` may ever pass to."""
@@ -177,16 +177,14 @@ class Ownership:
     def forget_finished(self, value: Value, position: int) -> None:
         """Drop borrowers that will never be read again. That keeps repeated writes linear."""
 
+        def needed(each: Value) -> bool:
+            last = max(self.live.last_use(each), self._pinned.get(each, 0))
+            return last >= position or self.live.is_live(each, position)
+
         def finished(borrower: Value) -> bool:
-            seen, pending = {borrower}, [borrower]
-            while pending:
-                each = pending.pop()
-                last = max(self.live.last_use(each), self._pinned.get(each, 0))
-                if last >= position or self.live.is_live(each, position):
-                    return False
-                pending += [other for other in self.borrowers.get(each, ()) if other not in seen]
-                seen.update(pending)
-            return True
+            if needed(borrower):
+                return False
+            return not any(map(needed, closure([borrower], lambda v: self.borrowers.get(v, ()))))
 
         if value in self.borrowers:
             self.borrowers[value] = [b for b in self.borrowers[value] if not finished(b)]

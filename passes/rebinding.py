@@ -80,11 +80,11 @@ class _SoleNames(Ownership):
         for change in self.changes:
             tensor, position = change.inputs[0], self.live.position[change]
             if span.start <= position <= span.end and self.live.is_outer(tensor):
-                if not kept.isdisjoint(self.holders(tensor, tensor)):
+                if not kept.isdisjoint(self.holders(tensor)):
                     raise self._refusal(position)
 
     def _is_sole(self, tensor: Value, position: int) -> bool:
-        _, *others = self.holders(tensor, tensor)
+        _, *others = self.holders(tensor)
         seen = (other is _STORED or self.live.is_used(other, position) for other in others)
         return tensor in self.owned and not any(seen)
 

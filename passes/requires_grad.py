@@ -34,7 +34,7 @@ def varied(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
     found = set(sources)
     for node in nodes:
         if node.blocks:
-            edges = grouped(_edges(node))
+            edges = grouped(_edges([node]))
             found |= reached(edges, found.intersection(edges))
         elif not found.isdisjoint(differentiable_inputs(node)):
             for value in node.outputs[: node.op.results]:
@@ -45,11 +45,11 @@ def varied(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
 
 def feeding(root: Node, targets: Iterable[Value]) -> set[Value]:
     """The values that the targets depend on differentiably, by way of a branch or a loop."""
-    return reached(grouped((target, source) for source, target in _edges(root)), targets)
+    return reached(grouped((target, source) for source, target in _edges([root])), targets)
 
 
-def _edges(root: Node) -> Iterator[tuple[Value, Value]]:
-    for node in walk([root]):
+def _edges(nodes: Sequence[Node]) -> Iterator[tuple[Value, Value]]:
+    for node in walk(nodes):
         if node.op is IF or node.op is LOOP:
             yield from flows(node)
         else:
@@ -97,20 +97,23 @@ def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
     nodes, top_level = list(walk(graph.nodes)), set(graph.nodes)
     # `name_sources` renames a tensor right after each `requires_grad_()`.
     markers = {node: after for node, after in zip(nodes, nodes[1:]) if node.kind == "irc::leaf"}
-    from_inputs = varied(graph.nodes, sources)
     leaves = {after.outputs[0] for after in markers.values()}
     active = varied(graph.nodes, [*sources, *leaves])
     doubts = uncertain(graph.nodes, active, leaves)
     casts = {v for n in nodes if n.kind == "aten::to" for v in n.outputs if v.type.dtype is None}
     maybe_set: set[Value] = set()  # By a branch or a loop that is over.
+    edges = grouped(_edges(graph.nodes) if markers else ())
+
+    def newly_set(value: Value) -> list[Value]:
+        return [to for to in edges[value] if to.type.holds_float and to not in maybe_set]
 
     def visit(node: Node, out: Rewriter) -> Values:
         if out.original in markers and out.original not in top_level:
-            maybe_set.update(varied(graph.nodes, out.original.inputs) - from_inputs - active)
+            maybe_set.update(closure(out.original.inputs, newly_set))
         if node.kind != "prim::requires_grad":
             return out.keep(node)
         (asked,) = out.original.inputs
-        if asked in doubts or asked in maybe_set:
+        if asked in doubts or (asked in maybe_set and asked not in active):
             cause = f"whether {asked} requires grad depends on the path taken at run time"
             raise node.error(cause, "pass the answer to the program as a bool")
         if asked in active and asked in casts:  # It may be a cast to an integer dtype.

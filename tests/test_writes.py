@@ -165,6 +165,16 @@ def test_program(program, dialect):
     check(program, PROGRAMS[program](), modes=modes, dialect=dialect)
 
 
+def test_write_is_seen_by_a_view_of_another_name():
+    def program(x: Tensor, i: int):
+        y = x.sin()
+        row = [y, x.cos()][i][0]
+        y.add_(x)
+        return row * 2
+
+    check(program, [(t(2, 2), 0), (t(2, 2), 1)])
+
+
 def overwrites_what_backward_needs(state: Tensor, x: Tensor):
     product = state.clone() * x
     state.copy_(x.exp())

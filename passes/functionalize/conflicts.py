@@ -48,7 +48,10 @@ class Conflicts(Ownership):
         self._outer_writes: defaultdict[int, dict[Value, None]] = defaultdict(dict)
         self._find_views()
         self.owned |= self._inputs
-        self.run(value for node in self.writes for value in written_operands(node))
+        written = [value for node in self.writes for value in written_operands(node)]
+        # Each stands for a root and its views, so that no write has to look at all of those.
+        self._families = {root: Value(root.type, root.name) for root in map(self.owner_of, written)}
+        self.run(written)
 
     def _find_views(self) -> None:
         for node in self.live.position:
@@ -89,6 +92,11 @@ class Conflicts(Ownership):
     def owner_of(self, value: Value) -> Value:
         return self.roots.get(value, value)
 
+    def lend(self, value: Value, borrower: Value, shallow: bool = False) -> None:
+        super().lend(value, borrower, shallow)
+        if borrower not in self.views and (family := self._families.get(self.owner_of(value))):
+            super().lend(family, borrower, shallow)
+
     def hands_on(self, node: Node) -> bool:
         if not node.outputs or node.outputs[0] in self.views or node.op.writes:
             return False
@@ -105,12 +113,9 @@ class Conflicts(Ownership):
     def visit(self, node: Node, position: int) -> None:
         for value in written_operands(node) if node in self.writes else ():
             root = self.owner_of(value)
-            self.forget_finished(root, position)
-            others = [
-                v
-                for v in self.observers(root, root, position, False)
-                if self.owner_of(v) is not root
-            ]
+            self.forget_finished(self._families[root], position)
+            seeing = self.observers(self._families[root], position, False)
+            others = [other for other in seeing if self.owner_of(other) is not root]
             if others or root not in self.owned:
                 self.found.append(Conflict(value, others[0] if others else root))
             for depth, span in enumerate(self.live.open):
@@ -122,7 +127,8 @@ class Conflicts(Ownership):
             self.found.append(Conflict(taker, value))
             return
         root = self.owner_of(value)
-        others = self.observers(root, root, position, True)
+        self.forget_finished(root, position)
+        others = self.observers(root, position, True)
         if value in others and self.live.reads_at(value, position) == 1:
             others = [v for v in others if v is not value or self.live.is_live(v, position)]
         if others or root not in self.owned or root in self._inputs:
@@ -134,7 +140,7 @@ class Conflicts(Ownership):
         params = {param for param in loop.blocks[0].inputs if self.live.last_use(param)}
         for root in self._outer_writes.pop(depth, {}):
             if self.live.is_outer(root):
-                held = params.intersection(self.holders(root, root))
+                held = params.intersection(self.holders(root))
                 self.found += [Conflict(root, param) for param in held]
 
     def holds_level(self, value: Value) -> bool:

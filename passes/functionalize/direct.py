@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from irc.ir.dataflow import grouped
 from irc.ir.nodes import Graph, Node, Value, Values
 from irc.ir.op import CAST, Sharing, View
 from irc.ops.copies import encode
@@ -34,6 +35,7 @@ def apply_writes(graph: Graph, conflicts: Conflicts) -> Graph:
 class _Direct(Reassigning):
     def __init__(self, conflicts: Conflicts) -> None:
         self.conflicts = conflicts
+        self._historied = grouped((conflicts.owner_of(view), view) for view in conflicts.historied)
         super().__init__({root for node in conflicts.writes for root in self.assigns(node)})
 
     def assigns(self, node: Node) -> Iterable[Value]:
@@ -58,10 +60,10 @@ class _Direct(Reassigning):
             return self.env.get(value, default)
         if value is root:
             return self.variables[root]
-        view = self.conflicts.views[value]
-        base, history = self.latest(view.inputs[0], value), self.variables.get(value)
-        key = ("view", value, base, history)
+        key = ("view", value, self.variables[root], *map(self.variables.get, self._historied[root]))
         if key not in self.scope:
+            view = self.conflicts.views[value]
+            base, history = self.latest(view.inputs[0], value), self.variables.get(value)
             origin, self.origin = self.origin, view.origin
             result = self._replay(view, base)
             if history:
