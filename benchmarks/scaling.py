@@ -8,112 +8,119 @@ A growth of 1.0 is linear. Times are processor seconds, text to text.
 import argparse
 import time
 
+import torch
+
 import irc
 from irc.passes.pipeline import PASSES
 
-CONSTANTS = [
-    "%true : bool = prim::Constant[value=1]()",
-    "%false : bool = prim::Constant[value=0]()",
-    "%zero : int = prim::Constant[value=0]()",
-    "%one : int = prim::Constant[value=1]()",
-]
-HEADER = "graph(%h0 : Tensor, %w : Tensor, %n : int, %flag : bool):"
+ARGUMENTS = "x: Tensor, w: Tensor, n: int"
+
+
+def scripted(lines, arguments=ARGUMENTS):
+    source = "\n ".join([f"def program({arguments}):", *lines])
+    return str(torch.jit.CompilationUnit(source + "\n").program.graph)
+
+
+def each(size, *lines):
+    """The lines, once for each index `{0}`. `{1}` is the next one."""
+    return [line.format(i, i + 1) for i in range(size) for line in lines]
+
+
+def listed(size, pattern):
+    return ", ".join(each(size, pattern))
+
+
+def nested(size, *lines):
+    """Each copy of the lines lies in the block that the one before it opens."""
+    return [" " * i + line.format(i) for i in range(size) for line in lines] + [" " * size + "pass"]
 
 
 def chain(size):
-    return [f"%h{i + 1} : Tensor = aten::mul(%h{i}, %w)" for i in range(size)], f"%h{size}"
+    return scripted([*each(size, "x = x * w + 0.{0}1"), "return x"])
+
+
+def inputs(size):
+    return scripted([*each(size, "a0 = a0 * a{0}"), "return a0"], listed(size, "a{0}: Tensor"))
+
+
+def attributes(size):
+    read = '%w{0} : Tensor = prim::GetAttr[name="w{0}"](%self)'
+    lines = each(size, read, "%h{1} : Tensor = aten::mul(%h{0}, %w{0})")
+    return "\n".join(["graph(%self : __torch__.M, %h0 : Tensor):", *lines, f"return (%h{size})"])
 
 
 def branches(size):
-    lines = []
-    for i in range(size):
-        lines += [
-            f"%h{i + 1} : Tensor = prim::If(%flag)",
-            *("block0():", f"%a{i} : Tensor = aten::mul(%h{i}, %w)", f"-> (%a{i})"),
-            *("block1():", f"%b{i} : Tensor = aten::sin(%h{i})", f"-> (%b{i})"),
-        ]
-    return lines, f"%h{size}"
+    return scripted([*each(size, "x = x * w if n > {0} else x.sin()"), "return x"])
 
 
 def loops(size):
-    lines = []
-    for i in range(size):
-        lines += [
-            f"%h{i + 1} : Tensor = prim::Loop(%n, %true, %h{i})",
-            f"block0(%i{i} : int, %p{i} : Tensor):",
-            *(f"%a{i} : Tensor = aten::mul(%p{i}, %w)", f"-> (%true, %a{i})"),
-        ]
-    return lines, f"%h{size}"
+    return scripted([*each(size, "for _ in range(n):", " x = x * w"), "return x"])
+
+
+def shifted_carries(size):
+    body = [*each(size, " h{0} = h{1} * 2"), f" h{size} = x * w"]
+    return scripted(
+        [*each(size + 1, "h{0} = w.detach()"), "for _ in range(n):", *body, "return h0"]
+    )
 
 
 def wide_list(size):
-    lines = [f"%a{i} : Tensor = aten::mul(%h0, %w)" for i in range(1)]
-    lines += [f"%a{i} : Tensor = aten::sin(%a{i - 1})" for i in range(1, size)]
-    lines.append(
-        f"%all : Tensor[] = prim::ListConstruct({', '.join(f'%a{i}' for i in range(size))})"
-    )
-    return [*lines, "%y : Tensor = aten::cat(%all, %zero)"], "%y"
+    return scripted([*each(size, "h{0} = x * {0}"), f"return torch.cat([{listed(size, 'h{0}')}])"])
 
 
 def appends(size):
-    lines = ["%all : Tensor[] = prim::ListConstruct()"]
-    for i in range(size):
-        lines.append(f"%h{i + 1} : Tensor = aten::sin(%h{i})")
-        lines.append(f"%same{i} : Tensor[] = aten::append(%all, %h{i + 1})")
-    return [*lines, "%y : Tensor = aten::stack(%all, %zero)"], "%y"
+    return scripted(
+        ["all = [x]", *each(size, "all.append(all[-1] * w)"), "return torch.stack(all)"]
+    )
 
 
 def row_writes(size):
-    lines = ["%y : Tensor = aten::sin(%h0)"]
-    for i in range(size):
-        lines += [
-            f"%k{i} : int = prim::Constant[value={i}]()",
-            f"%row{i} : Tensor = aten::select(%y, %zero, %k{i})",
-            f"%same{i} : Tensor = aten::mul_(%row{i}, %w)",
-        ]
-    return lines, "%y"
+    steps = each(size, "row{0} = y[{0}]", "y[{1}] = row{0} * w")
+    return scripted(["y = x.sin()", *steps, f"return torch.stack([{listed(size, 'row{0}')}])"])
+
+
+def unknown_aliases(size):
+    steps = each(size, "(a if n > {0} else b).mul_(w)")
+    return scripted(["a, b = x.sin(), x.cos()", *steps, "return a + b"])
 
 
 def nested_loops(size):
-    lines = []
-    for i in range(size):
-        lines += [
-            f"%s{i} : Tensor = aten::mul(%h{i}, %w)",
-            f"%r{i} : Tensor = prim::Loop(%n, %true, %s{i})",
-            f"block0(%i{i} : int, %h{i + 1} : Tensor):",
-        ]
-    closing = [f"-> (%true, %{'h' if i == size else 'r'}{i})" for i in range(size, 0, -1)]
-    return lines + closing, "%r0"
+    steps = nested(size, "x = x * w", "all.append(x)", "for _ in range(n):")
+    return scripted(["all = [x]", *steps, "return all"])
 
 
 def nested_branches(size):
-    lines = []
-    for i in range(size):
-        lines += [
-            f"%h{i + 1} : Tensor = aten::mul(%h{i}, %w)",
-            f"%c{i} : bool = aten::Bool(%h{i + 1})",
-            *(f"%r{i} : Tensor = prim::If(%c{i})", "block0():"),
-        ]
-    for i in range(size, 0, -1):
-        lines += [f"-> (%{'h' if i == size else 'r'}{i})", "block1():", f"-> (%h{i})"]
-    return lines, "%r0"
+    return scripted([*nested(size, "x = x * w", "if x.sum() > {0}:"), "return x"])
+
+
+def views_of_views(size):
+    return scripted(["y = v = x.sin()", *each(size, "v = v[1:]", "v.mul_(w)"), "return y"])
+
+
+def own_gradients(size):
+    call = "g = torch.autograd.grad([(x * w).sin().sum()], [x], create_graph=True)[0]"
+    return scripted([*each(size, call, "assert g is not None", "x = x - g"), "return x"])
 
 
 SHAPES = {
-    chain: 2000,
+    chain: 1000,
+    inputs: 500,
+    attributes: 500,
     branches: 300,
-    loops: 300,
-    wide_list: 1000,
-    appends: 500,
-    row_writes: 300,
+    loops: 200,
+    shifted_carries: 100,
+    wide_list: 500,
+    appends: 300,
+    row_writes: 100,
+    unknown_aliases: 50,
     nested_loops: 20,
     nested_branches: 20,
+    views_of_views: 10,
+    own_gradients: 10,
 }
 
 
-def seconds(shape, size, name):
-    lines, result = shape(size)
-    text = "\n".join([HEADER, *CONSTANTS, *lines, f"return ({result})"])
+def seconds(text, name):
     start = time.process_time()
     graph = irc.parse(text)
     str(irc.jvp(graph) if name == "jvp" else irc.Pipeline(name)(graph))
@@ -126,14 +133,12 @@ def main():
     parser.add_argument("--passes", nargs="+", default=sorted({"jvp", *PASSES} - {"profile"}))
     args = parser.parse_args()
     for shape, size in SHAPES.items():
-        for name in args.passes if shape.__name__ in args.shapes else ():
-            seconds(shape, 3, name)
-            small, large = seconds(shape, size, name), seconds(shape, 10 * size, name)
-            growth = large / small / 10
-            print(
-                f"{shape.__name__} {10 * size}, {name}: {large:.2f} s, growth {growth:.1f}",
-                flush=True,
-            )
+        if shape.__name__ in args.shapes:
+            texts = shape(size), shape(10 * size)
+            for name in args.passes:
+                small, large = (min(seconds(text, name) for _ in range(2)) for text in texts)
+                title = f"{shape.__name__} {10 * size}, {name}"
+                print(f"{title}: {large:.2f} s, growth {large / small / 10:.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -33,8 +33,8 @@ Build = Callable[[], Sequence[Value]]
 Body = Callable[[Value, Values], Sequence[Value]]  # (counter, carried) -> (go on?, carried...)
 
 FOREVER = literal((1 << 63) - 1)
-# A chain of carries settles by one link an attempt, and nested loops by one level. After this many,
-# a loop stops looking for the narrowest types, so that its time stays linear.
+# A chain of carries settles by one link an attempt, and each attempt builds the inner loops again.
+# Past this many attempts or inner levels, a loop takes wide types, so that its time stays linear.
 PATIENCE = 8
 
 
@@ -64,7 +64,7 @@ class Builder(Emitter):
     def __init__(self, pure: bool = True) -> None:
         super().__init__(pure)
         self._carries: dict[Any, _Carries] = {}
-        self._open_loops = 0
+        self._heights: dict[Block, int] = {}
 
     def capture(self, build: Build, assume: tuple[Value, Value] | None = None) -> Arm:
         """Run `build` in a new block, where a condition may be assumed true or false."""
@@ -177,16 +177,14 @@ class Builder(Emitter):
         for attempt in itertools.count(1):
             if attempt == PATIENCE:
                 carries.loosen(types.unmarked)
-            if attempt == 2 * PATIENCE or self._open_loops >= PATIENCE:
+            if attempt == 2 * PATIENCE or (like and self.loops_under(like) >= PATIENCE):
                 carries.loosen(lambda type_: type_.erased)
             counter = Value(types.INT, names[0])
             params = tuple(
                 initial[i] if i in carries.invariant else Value(type_, names[i + 1])
                 for i, type_ in enumerate(carries.types)
             )
-            self._open_loops += 1
             arm = self.capture(partial(body, counter, params))
-            self._open_loops -= 1
             if arm.raised:
                 arm.outputs = [FALSE, *params]
             if not self._learn(carries, initial, params, arm.outputs[1:], declared):
@@ -200,6 +198,13 @@ class Builder(Emitter):
         operands = (trips, condition, *starts)
         self.nodes.append(Node(LOOP, operands, tuple(outputs.values()), self.origin, (), (block,)))
         return tuple(outputs.get(i, value) for i, value in enumerate(initial))
+
+    def loops_under(self, block: Block) -> int:
+        """How deep loops nest in a block."""
+        if block not in self._heights:
+            inner = (self.loops_under(b) + (n.op is LOOP) for n in block.nodes for b in n.blocks)
+            self._heights[block] = max(inner, default=0)
+        return self._heights[block]
 
     def _widen(self, carries: _Carries, values: Sequence[Value], declared: Values) -> bool:
         before = carries.types

@@ -270,10 +270,10 @@ class _Sweep(Rewriter, ShareBuilder):
 
     def _push_loop(self, old: Node, node: Node) -> Sequence[Value]:
         (body,) = node.blocks
-        primals, before = body.inputs[1:], [self.tangent(value) for value in old.inputs[2:]]
+        before = [self.tangent(value) for value in old.inputs[2:]]
         forms = self._forms.setdefault(old, {})
-        trip, linked = partial(self._trip, body), partial(varied, [old])
-        params, arm, after = self.settle(forms, primals, before, trip, linked, "tangent")
+        trip, linked = partial(self._trip, body), partial(self._linked_to, old)
+        params, arm, after = self.settle(forms, body, before, trip, linked, "tangent")
         order = sorted(forms)
         initial = [v for i in order for v in forms[i].values(self, before[i], node.inputs[i + 2])]
         own = list(arm.outputs)
@@ -290,6 +290,9 @@ class _Sweep(Rewriter, ShareBuilder):
         )
         self.tangents.update({value: results.get(i) for i, value in enumerate(old.outputs)})
         return node.outputs
+
+    def _linked_to(self, loop: Node, carries: list[Value]) -> set[Value]:
+        return varied([loop], [*carries, *filter(self.tangents.get, used_in([loop]))])
 
     def _trip(self, body: Block, params: list[Share | None]) -> tuple[Arm, list[Share | None]]:
         self.tangents.update(zip(body.inputs[1:], params))

@@ -252,7 +252,7 @@ class ReverseSweep(Accumulators):
             return arm, [levels[-1].totals.get(primal) for primal in primals]
 
         params, arm, shares = self.settle(
-            forms, primals, seeds, trip, lambda carried: feeding(node, carried) & self.active
+            forms, body, seeds, trip, lambda carried: feeding(node, carried) & self.active
         )
         level = levels[-1]
         assert level.carried is not None

@@ -6,6 +6,7 @@ and no rule runs on one whose flag is false.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import attrs
 
 from irc.ir import types
 from irc.ir.builder import PATIENCE, Arm, Builder
-from irc.ir.nodes import FALSE, NONE, TRUE, Attributes, Value, Values, literal
+from irc.ir.nodes import FALSE, NONE, TRUE, Attributes, Block, Value, Values, literal
 from irc.ir.op import Op
 from irc.ops import gradients
 from irc.passes.differentiate.facts import Facts
@@ -45,6 +46,10 @@ def leader_for(facts: Facts, op: Op, value: Value) -> Value:
 
 class ShareBuilder(Builder):
     """A builder that knows the arithmetic of shares."""
+
+    def __init__(self, pure: bool = True) -> None:
+        super().__init__(pure)
+        self._linked: set[Value] | None = None  # What gets a share in the open nest of loops.
 
     def share(self, value: Value, present: Value = TRUE) -> Share | None:
         """The share for what a rule returns or a container holds, which may be None."""
@@ -110,7 +115,7 @@ class ShareBuilder(Builder):
     def settle(
         self,
         forms: dict[int, Form],
-        primals: Values,
+        body: Block,
         first: Sequence[Share | None],
         trip: Callable[[list[Share | None]], tuple[Arm, list[Share | None]]],
         linked: Callable[[list[Value]], set[Value]],
@@ -119,21 +124,23 @@ class ShareBuilder(Builder):
         """Build a loop's body until the `forms` of its carried shares stop widening. `trip` gets
         the parameters, and gives the body and what it hands on. So does this, for the last try.
         `linked` gives all that the shares of some carries can reach."""
-        shares, attempts = list(first), 0
-        while True:
+        primals, shares, outer = body.inputs[1:], list(first), self._linked
+        for attempt in itertools.count(1):
             for i, share in enumerate(shares):
                 if share and i not in forms:
                     forms[i] = Form.of(share, primals[i])
-            if (attempts := attempts + 1) == PATIENCE:
-                found = linked([primals[i] for i in forms])
-                forms |= {i: Form.widest(v) for i, v in enumerate(primals) if v in found}
+            if attempt == (1 if self.loops_under(body) >= PATIENCE else PATIENCE):
+                self._linked = outer or linked([primals[i] for i in forms])
+                forms |= {i: Form.widest(v) for i, v in enumerate(primals) if v in self._linked}
             for i, form in forms.items():
                 form.start_with(first[i], primals[i])
             params = {i: forms[i].params(gradient_name(primals[i], suffix)) for i in sorted(forms)}
             arm, shares = trip([params.get(i) for i in range(len(primals))])
             if all(i in forms for i, share in enumerate(shares) if share):
                 if not sum(form.widen(shares[i]) for i, form in forms.items()):
-                    return params, arm, shares
+                    break
+        self._linked = outer
+        return params, arm, shares
 
     def _merged(self, value: Value, present: Value) -> Share:
         return Share(self.narrow(value) if present is TRUE else value, present)
