@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import test_autograd_calls
 import test_control_flow
+import test_rebinding
 import test_writes
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -23,7 +24,7 @@ from irc.passes.pipeline import PASSES
 EXAMPLES = int(os.environ.get("IRC_EXAMPLES", 400))
 SETTINGS = settings(
     max_examples=EXAMPLES,
-    derandomize=True,
+    derandomize="IRC_EXAMPLES" not in os.environ,  # Each long run tries new texts.
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
@@ -40,6 +41,7 @@ def samples():
     golden = sorted((Path(__file__).parent / "golden").glob("*.ir"))
     programs = [*test_control_flow.PROGRAMS, *test_writes.PROGRAMS, *test_autograd_calls.PROGRAMS]
     programs += [test_writes.Streaming(), test_autograd_calls.Trainer()]
+    programs += [test_rebinding.in_an_arm, test_rebinding.truncated_history]
     texts = [path.read_text().split("# expect:")[0] for path in golden]
     return [re.sub("#.*", "", text) for text in (*texts, *(str(graph_of(p)[0]) for p in programs))]
 
@@ -88,6 +90,7 @@ def use_in_every_way(text):
         assert error.line, error
         return
     uses = [irc.verify, irc.jvp, lambda graph: irc.differentiate(graph).to_json()]
+    uses.append(irc.Pipeline("differentiate", recompute="loops", dialect="core", static=True))
     uses += [irc.Pipeline(name) for name in PASSES]
     if not graph.uses("prim::Loop"):  # A damaged loop may never end.
         uses.append(lambda graph: irc.compile(graph)(*(_made_up(v.type) for v in graph.inputs)))
