@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -36,6 +35,7 @@ from irc.runtime.native.tracing.unrolling import Unrolling, attempts
 from irc.runtime.native.views import BOOL, INT, Role, Unsupported, View, allocate
 
 _MOST_RETRIES = 300  # Without getting any further.
+_MOST_WASTED_VISITS = 150_000  # To nodes, in an attempt. A bolder one would take longer still.
 _UNBOUNDED = 1 << 30  # A `while` loop is given more trips than this.
 
 
@@ -48,8 +48,12 @@ def trace(graph: Graph, inputs: Sequence[Any], guess: int) -> tuple[Recorder, li
     for `guess` trips."""
     *modest, boldest = attempts(graph, len(leaves(inputs)))
     for unrolling in modest:
-        with suppress(Unsupported):
-            return _Tracer(unrolling, guess).run(graph, inputs)
+        tracer = _Tracer(unrolling, guess)
+        try:
+            return tracer.run(graph, inputs)
+        except Unsupported:
+            if tracer.visits > _MOST_WASTED_VISITS:
+                raise
     return _Tracer(boldest, guess).run(graph, inputs)
 
 
