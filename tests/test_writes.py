@@ -326,6 +326,19 @@ def fills_by_index(x: Tensor, w: Tensor):
     return y
 
 
+def test_a_read_through_a_reshape_adds_to_one_sum():
+    def program(x: Tensor, w: Tensor):
+        y = x.t()
+        for i in range(x.numel()):
+            w = (w * x.reshape(-1)[i] + y.flatten()[i : i + 1] + x.view(-1, 1).t()[0, i]).sin()
+        return w, y * 2
+
+    backward = check(program, [(t(3, 2), t(2)), (t(0, 2), t(2))], modes=ALL_MODES).backward
+    (loop,) = (node for node in backward.nodes if node.kind == "prim::Loop")
+    made = {"aten::zeros", "aten::select_backward", "aten::slice_backward", "aten::clone"}
+    assert made.isdisjoint(node.kind for node in walk([loop]))
+
+
 @pytest.mark.parametrize("recompute", ["none", "loops"])
 @pytest.mark.parametrize("program", [fills_through_a_reshape, fills_by_index])
 def test_no_trip_copies_the_buffer(program, recompute):

@@ -12,7 +12,7 @@ from irc.ir.builder import Arm, Builder
 from irc.ir.dataflow import definitions
 from irc.ir.nodes import FALSE, NONE, TRUE, Block, Literal, Node, Value, Values
 from irc.ir.op import TABLE, Sharing, View
-from irc.ops.copies import Step, encode
+from irc.ops.copies import encode
 from irc.passes.differentiate.accumulators import Accumulators, Level
 from irc.passes.differentiate.facts import Facts
 from irc.passes.differentiate.rules import pullback_for
@@ -187,29 +187,39 @@ class ReverseSweep(Accumulators):
         self.level.totals[base] = Share(value, self.either(total.present, share.present))
         return True
 
-    def _add_through_views(self, node: Node | None, share: Share) -> bool:
-        steps: list[Step] = []
-        partial_read, target = False, None
-        while node and node.op.view in (View.PART, View.WHOLE) and node.op.sharing is Sharing.VIEW:
-            if node.op.custom:
-                break
-            base = node.inputs[0]
-            steps.insert(0, (node.kind, node.inputs[1:]))
-            partial_read |= node.op.view is View.PART
-            if partial_read and self._has_total(base):
-                target = base, list(steps)
-            node = self.defs.get(base) if len(steps) < _LONGEST_PATH else None
-        if target is None:
+    def _add_through_views(self, node: Node, share: Share) -> bool:
+        views = self._views_from_a_total(node)
+        if not views:
             return False
-        base, steps = target
-        total = self.total(base)
+        base = views[0].inputs[0]
+        total, name = self.total(base), gradient_name(base)
         assert total
-        name = gradient_name(base)
-        value = self.call(
-            "irc::put", self.dense(total, base), share.value, True, *encode(steps), name=name
-        )
+        value, reshaped = self.dense(total, base), views[0].op.view is View.RESHAPE
+        if reshaped:
+            size = self.call("aten::size", *views[0].outputs)
+            value = self.call("aten::reshape", value, size, name=name)
+        path = encode([(view.kind, view.inputs[1:]) for view in views[reshaped:]])
+        value = self.call("irc::put", value, share.value, True, *path, name=name)
+        if reshaped:
+            value = self.call("aten::reshape", value, self.call("aten::size", base), name=name)
         self.level.totals[base] = Share(value, self.either(total.present, share.present))
         return True
+
+    def _views_from_a_total(self, node: Node | None) -> list[Node]:
+        """The longest chain of views that leads from a value with a sum to a part of it, and ends
+        in `node`. Only the first may be a reshape."""
+        views: list[Node] = []
+        found, partial_read = list[Node](), False
+        while node and node.op.view and not node.op.custom and len(views) < _LONGEST_PATH:
+            reshapes = node.op.view is View.RESHAPE
+            if found if reshapes else node.op.sharing is not Sharing.VIEW:
+                break
+            views.insert(0, node)
+            partial_read |= node.op.view is View.PART
+            if partial_read and self._has_total(node.inputs[0]):
+                found = list(views)
+            node = None if reshapes else self.defs.get(node.inputs[0])
+        return found
 
     def _has_total(self, value: Value) -> bool:
         """Whether `total` would find one. Asking this makes no carry."""
