@@ -19,6 +19,7 @@ from irc.ir.types import Type
 from irc.passes.liveness import Liveness
 
 Site = tuple[Node | Block, int]  # An operand of a node, or an output of a block.
+STORED = Value(types.ANY, "stored")  # It borrows, for ever, what a write puts into a container.
 
 
 class Ownership:
@@ -27,6 +28,7 @@ class Ownership:
     def __init__(self, graph: Graph, queries_read: bool = False) -> None:
         self.graph = graph
         self.live = Liveness(graph, queries_read)
+        self.live.uses[STORED] = [self.live.end + 1]
         self.defs = definitions(graph.nodes)
         self.owned: set[Value] = set()
         self.wanted: set[Value] = set()  # Changed later, perhaps under another name.
@@ -123,17 +125,18 @@ class Ownership:
     def note_results(self, node: Node) -> None:
         """Record whether each result is owned, and what it borrows."""
         op = node.op
+        if op.writes and op.sharing is Sharing.HOLDS:
+            for i, value in enumerate(node.inputs[1:], 1):
+                self.lend(value, STORED, _takes_only_items(node, i))
         if op.returns_written:
             return
         if op.sharing is Sharing.FRESH:
             self.owned.update(node.outputs)
             return
-        parameters = op.schema.parameters if op.schema else ()
         for output in node.outputs:
             for i, value in enumerate(node.inputs[: 1 if op.sharing is Sharing.VIEW else None]):
                 if i not in op.fixed_at or op.sharing is Sharing.HOLDS:
-                    copied = op.sharing is Sharing.HOLDS and i < len(parameters)
-                    self.lend(value, output, copied and not types.is_variable(parameters[i].type))
+                    self.lend(value, output, _takes_only_items(node, i))
         if makes_container(node):
             self.owned.update(node.outputs)
 
@@ -141,7 +144,7 @@ class Ownership:
         """With `shallow`, the borrower refers to what the value holds, but not to the value."""
         if value.type.mutable and borrower.type.mutable:
             self.borrowers[value].append(borrower)
-            if not isinstance(value, Constant):
+            if not isinstance(value, Constant) and borrower is not STORED:
                 self.links[value].append(borrower)
             if shallow:
                 self._shallow.add((value, borrower))
@@ -188,6 +191,13 @@ class Ownership:
 
         if value in self.borrowers:
             self.borrowers[value] = [b for b in self.borrowers[value] if not finished(b)]
+
+
+def _takes_only_items(node: Node, index: int) -> bool:
+    """Whether a container op passes on what this operand holds, and not the operand itself."""
+    op = node.op
+    parameters = op.schema.parameters if op.schema and op.sharing is Sharing.HOLDS else ()
+    return index < len(parameters) and not types.is_variable(parameters[index].type)
 
 
 def makes_container(node: Node) -> bool:

@@ -8,11 +8,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from irc.errors import Error
-from irc.ir import types
 from irc.ir.nodes import FALSE, TRUE, Graph, Node, Value, walk
-from irc.ir.op import CAST, Sharing
+from irc.ir.op import CAST
 from irc.passes.grad_mode import AUTOGRAD_CALLS
-from irc.passes.ownership import Ownership, Site
+from irc.passes.ownership import STORED, Ownership, Site
 from irc.passes.variables import Reassigning
 from irc.script.templates import Expander
 
@@ -20,7 +19,6 @@ _RESHAPING = "unsqueeze squeeze t transpose swapaxes swapdims".split()
 _FLAG = "aten::requires_grad_"
 _PLAIN_FORMS = {f"aten::{name}_": f"aten::{name}" for name in (*_RESHAPING, "detach")}
 _PLAIN_FORMS[_FLAG] = "aten::detach"
-_STORED = Value(types.ANY, "stored")  # Holds whatever is put into a container, for ever.
 
 
 def rebind(graph: Graph) -> Graph:
@@ -58,9 +56,9 @@ class _SoleNames(Ownership):
         if op.makes_new_tensors:
             self.owned.update(node.outputs)
             return
-        if not op.known or (op.writes and op.sharing is Sharing.HOLDS):
+        if not op.known:
             for value in node.inputs:
-                self.lend(value, _STORED)
+                self.lend(value, STORED)
         super().note_results(node)
 
     def visit(self, node: Node, position: int) -> None:
@@ -76,7 +74,7 @@ class _SoleNames(Ownership):
 
     def leave_loop(self, loop: Node) -> None:
         """What one trip keeps of a tensor from outside, the next trip's change would reach."""
-        span, kept = self.live.open[-1], {_STORED, *loop.blocks[0].inputs}
+        span, kept = self.live.open[-1], {STORED, *loop.blocks[0].inputs}
         for change in self.changes:
             tensor, position = change.inputs[0], self.live.position[change]
             if span.start <= position <= span.end and self.live.is_outer(tensor):
@@ -85,7 +83,7 @@ class _SoleNames(Ownership):
 
     def _is_sole(self, tensor: Value, position: int) -> bool:
         _, *others = self.holders(tensor)
-        seen = (other is _STORED or self.live.is_used(other, position) for other in others)
+        seen = (self.live.is_used(other, position) for other in others)
         return tensor in self.owned and not any(seen)
 
     def _refusal(self, position: int) -> Error:

@@ -3,6 +3,8 @@
 import importlib.util
 
 import pytest
+import torch
+from support.engines import ALL_ENGINES, assert_same
 from support.programs import ALL_MODES, check, graph_of, t
 
 import irc
@@ -77,3 +79,30 @@ def test_numbers_that_share_a_rule_keep_their_values(program):
     lines = [f"y = torch.stack([{', '.join(terms)}])"]
     lines += [f"y[{i}] = y[{i + 1}].clone() * y[{i - 3}:{i}].sum(0)" for i in range(17, 22)]
     check(program([*lines, "return y"]), [(t(4), t(4), 0)], modes=ALL_MODES)
+
+
+def test_deep_nest_with_aliases_that_the_run_decides(program):
+    lines = ["a, b = x.sin(), x.cos()", "v = a"]
+    lines += [
+        " " * level + f"for i{level} in range({'n' if level == 4 else 1}):" for level in range(10)
+    ]
+    lines += [" " * 10 + line for line in ("v.add_(w * x)", "v = b if i4 == 0 else a")]
+    check(program([*lines, "return a * b, v"]), [(t(2), t(2), n) for n in (0, 3)])
+
+
+def test_two_hundred_nested_loops_run():
+    lines, depth = ["graph(%h0 : Tensor, %n : int):", "%go : bool = prim::Constant[value=1]()"], 200
+    for i in range(depth):
+        lines += [
+            f"%s{i} : Tensor = aten::sin(%h{i})",
+            f"%r{i} : Tensor = prim::Loop(%n, %go, %s{i})",
+        ]
+        lines.append(f"block0(%i{i} : int, %h{i + 1} : Tensor):")
+    lines += [f"-> (%go, %h{depth})", *(f"-> (%go, %r{i})" for i in range(depth - 1, 0, -1))]
+    joint = irc.differentiate(irc.parse("\n".join([*lines, "return (%r0)"]))).joint
+    x = y = t(2)
+    for _ in range(depth):
+        y = y.sin()
+    for load in ALL_ENGINES.values():
+        found = load(joint)(x.detach(), 1, torch.ones_like(x))
+        assert_same(found, [y, *torch.autograd.grad(y.sum(), x, retain_graph=True)])

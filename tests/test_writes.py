@@ -349,3 +349,26 @@ def test_no_trip_copies_the_buffer(program, recompute):
         rows = {node.outputs[0] for node in inside if node.kind == "aten::select"}
         assert not [n for n in inside if n.kind in copying]
         assert all(n.inputs[0] in rows for n in inside if n.kind == "aten::clone")
+
+
+def changed_after_it_is_stored(x: Tensor, n: int):
+    row, table = [x], [[x * 2]]
+    for _ in range(n):
+        row.append(row[-1].sin())
+        table.append(row)
+    return table
+
+
+def complete_when_it_is_stored(x: Tensor, n: int):
+    table = [[x * 2]]
+    for i in range(n):
+        row = [x]
+        for _ in range(i):
+            row.append(row[-1] * table[-1][-1])
+        table.append(row)
+    return table
+
+
+@pytest.mark.parametrize("program", [changed_after_it_is_stored, complete_when_it_is_stored])
+def test_lists_in_a_list(program):
+    check(program, [(t(2), n) for n in (0, 3)], modes=ALL_MODES)

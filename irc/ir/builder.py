@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,8 +55,8 @@ class _Carries:
     invariant: set[int] = attrs.Factory(set)
     varying: set[int] = attrs.Factory(set)
 
-    def loosen(self, change: Callable[[Type], Type]) -> None:
-        self.types = list(map(change, self.types))
+    def loosen(self, wider: Iterable[Type]) -> None:
+        self.types = list(wider)
         self.invariant, self.varying = set(), set(range(len(self.types)))
 
 
@@ -174,11 +174,14 @@ class Builder(Emitter):
         carries = _Carries([types.NEVER] * len(initial))
         carries = self._carries.setdefault(like, carries) if like else carries
         self._widen(carries, initial, declared)
+        erasing = 1 if like and self.loops_under(like) >= PATIENCE else 2 * PATIENCE
         for attempt in itertools.count(1):
             if attempt == PATIENCE:
-                carries.loosen(types.unmarked)
-            if attempt == 2 * PATIENCE or (like and self.loops_under(like) >= PATIENCE):
-                carries.loosen(lambda type_: type_.erased)
+                carries.loosen(map(types.unmarked, carries.types))
+            if attempt == erasing:
+                carries.loosen(
+                    _widest(t, declared[i + 1 : i + 2]) for i, t in enumerate(carries.types)
+                )
             counter = Value(types.INT, names[0])
             params = tuple(
                 initial[i] if i in carries.invariant else Value(type_, names[i + 1])
@@ -392,6 +395,12 @@ class Builder(Emitter):
         env.update(zip(block.inputs, inputs))
         arm = self.capture(build)
         return Block(inputs, tuple(arm.nodes), tuple(arm.outputs))
+
+
+def _widest(inferred: Type, declared: Values) -> Type:
+    """The declared type, unless a pass has put something else in its place."""
+    fits = declared and types.accepts(declared[0].type.erased, inferred.erased)
+    return declared[0].type.erased if fits else inferred.erased
 
 
 def _within(declared: Values, inferred: Type) -> Type:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 from irc.ir.builder import Builder
 from irc.ir.deadcode import without_dead_code
@@ -33,10 +33,9 @@ def functionalize(graph: Graph, guard_overlap: bool = True) -> Graph:
         if node.op.writes
         for value in written_operands(node)
     }
-    # Outermost containers first: once those are values, it is plain what each of them holds.
-    for depth in sorted(depths, reverse=True):
-        graph = _functionalize_level(graph, partial(_is_level, depth))
+    graph = _without_container_writes(graph, depths - {0})
     if 0 in depths:
+        graph = _functionalize_level(graph, partial(_is_level, {0}))
         graph = rewrite(graph, _without_strides)
     graph = _with_tuples(graph, [value.type for value in whole])
     return _with_overlap_guard(graph) if guard_overlap and graph.written - guarded else graph
@@ -60,13 +59,25 @@ def _hides_writes(op: Op) -> bool:
     return bool(op.writes) and op.functional is None
 
 
+@lru_cache(maxsize=4096)
 def _depth(type_: Type) -> int:
     """How deep lists and dicts nest in a type."""
     return (type_.kind in ("List", "Dict")) + max(map(_depth, type_.args), default=0)
 
 
-def _is_level(depth: int, type_: Type) -> bool:
-    return type_.kind in ("Tensor", "List", "Dict") and _depth(type_) == depth
+def _is_level(depths: set[int], type_: Type) -> bool:
+    return type_.kind in ("Tensor", "List", "Dict") and _depth(type_) in depths
+
+
+def _without_container_writes(graph: Graph, depths: set[int]) -> Graph:
+    if len(depths) > 1:  # One round does, if no container changes while another holds it.
+        conflicts = Conflicts(graph, partial(_is_level, depths))
+        if not conflicts.found:
+            return apply_writes(graph, conflicts)
+    # Outermost first: once those are values, it is plain what each of them holds.
+    for depth in sorted(depths, reverse=True):
+        graph = _functionalize_level(graph, partial(_is_level, {depth}))
+    return graph
 
 
 def _functionalize_level(graph: Graph, level: Level) -> Graph:

@@ -11,7 +11,7 @@ from irc.ir.dataflow import closure
 from irc.ir.nodes import Graph, Node, Value, Values
 from irc.ir.op import CAST, Sharing
 from irc.ir.types import Type
-from irc.passes.ownership import Ownership, Site
+from irc.passes.ownership import STORED, Ownership, Site
 
 Level = Callable[[Type], bool]  # The types whose writes one round removes.
 
@@ -137,7 +137,7 @@ class Conflicts(Ownership):
     def leave_loop(self, loop: Node) -> None:
         """What one trip lends to a carry, the next trip's write could change."""
         depth = len(self.live.open) - 1
-        params = {param for param in loop.blocks[0].inputs if self.live.last_use(param)}
+        params = {param for param in (STORED, *loop.blocks[0].inputs) if self.live.last_use(param)}
         for root in self._outer_writes.pop(depth, {}):
             if self.live.is_outer(root):
                 held = params.intersection(self.holders(root))
