@@ -14,7 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def linear_algebra(x, index):
     positive = x @ x.mT + x.new_ones(4).diag()
     spectra = torch.linalg.svdvals(x) + torch.linalg.eigvalsh(positive)
-    solved = torch.linalg.solve_ex(positive, x)[0]
+    solved = torch.linalg.solve_ex(positive, x)[0] + torch.linalg.solve(positive, x.cos())
+    solved = solved * torch.linalg.cholesky(positive) + torch.linalg.inv(positive)
     return solved * spectra + x.det() + positive.logdet()
 
 

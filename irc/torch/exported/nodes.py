@@ -10,7 +10,7 @@ from irc.ir import types
 from irc.ir.builder import FOREVER
 from irc.ir.dtypes import DType
 from irc.ir.emitter import constant
-from irc.ir.nodes import Node, Origin, Value, Values, error_at, literal
+from irc.ir.nodes import NONE, Node, Origin, Value, Values, error_at, literal
 from irc.ir.op import TABLE
 from irc.ir.schema import REQUIRED, Parameter, Schema, parse_schema
 from irc.torch import schemas
@@ -98,6 +98,8 @@ class Nodes(Arguments):
         if target == "torch.sym_ite":
             test, first, second = map(self._argument, given)
             return self.branch(test, lambda: [first], lambda: [second])
+        if target == "torch.ops.higher_order.with_effects":
+            return [NONE, *self._node(self._without_token(node))]
         if target.startswith("torch.ops.higher_order."):
             return self._control_flow(target.rpartition(".")[2], given)
         if target == "torch.ops.aten.alias.default" and "aten.detach" in _notes(node, "from_node"):
@@ -108,6 +110,18 @@ class Nodes(Arguments):
                 self.in_lost_mode.append(self.nodes[-1])
             return results
         raise error_at(self.origin, f"the function {target!a} is not supported")
+
+    def _without_token(self, node: Json) -> Json:
+        """The call that `with_effects` wraps. Its positional arguments have lost their names."""
+        _, callee, *inputs = node["inputs"]
+        target = callee["arg"]["as_operator"]
+        call = node | {"target": target, "inputs": inputs, "outputs": node["outputs"][1:]}
+        self.origin = self._origin(call)
+        match = _OPERATOR.fullmatch(target)
+        if match and match[1] != "higher_order":
+            pairs = zip(inputs, self._schema(*match.groups()).parameters)
+            call["inputs"] = [entry | {"name": entry["name"] or own.name} for entry, own in pairs]
+        return call
 
     def _schema(self, namespace: str, name: str, overload: str) -> Schema:
         kind, overload = f"{namespace}::{name}", "" if overload == "default" else overload

@@ -6,7 +6,7 @@ import re
 
 from irc.errors import Error
 from irc.ir import types
-from irc.ir.nodes import Graph, Value, Values
+from irc.ir.nodes import NONE, Graph, Value, Values
 from irc.passes.requires_grad import varied
 from irc.torch.exported.arguments import SYMBOLS, Json, name_in, tagged
 from irc.torch.exported.nodes import Nodes
@@ -57,6 +57,9 @@ class ExportedGraph(Nodes):
         for (kind, spec), argument in zip(map(tagged, specs), arguments, strict=True):
             tag, content = tagged(argument)
             name = label = name_in(content)
+            if kind == "token":  # It orders effects, as the order of nodes does here.
+                inputs.append(NONE)
+                continue
             if kind in _HELD:
                 key = spec[_HELD[kind]]
                 label = f"self.{key}" if key in taken else key
@@ -110,6 +113,6 @@ class ExportedGraph(Nodes):
                 )
             elif kind == "user_input_mutation":
                 self.call("aten::copy_", by_name[spec["user_input_name"]], value, False)
-            else:
+            elif kind != "token":
                 raise Error(f"it has an output of the unsupported kind '{kind}'")
         return tuple(outputs)
