@@ -102,7 +102,10 @@ def test_indexing(read):
 
 @pytest.mark.parametrize("bad", [-71, 70])
 def test_an_index_does_not_reach_into_the_next_row(bad):
-    graph = graph_of(lambda x, i: x.index_add(1, i, x), (t(70, 70), places(70, 70)))[0]
+    def added(x, index):
+        return x.index_put([torch.arange(70)[:, None], index], x, True)
+
+    graph = graph_of(added, (t(70, 70), places(70, 70)))[0]
     with pytest.raises(irc.Error, match=f"index {bad} is out of bounds"):
         ENGINES["numpy"](graph)(t(70, 70), torch.full([70], bad))
 

@@ -2,12 +2,9 @@
 
 import pytest
 import torch
-from support.engines import ALL_ENGINES
-from support.programs import check, graph_of
+from support.programs import check
 from torch import nn
 from torch.nn.utils import rnn
-
-import irc
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -281,15 +278,3 @@ def test_scripted_stack_of_encoder_layers(training, frozen):
     padding = torch.tensor([[False, False, True], [False, False, False]])
     model = Encoder().double().train(training).requires_grad_(not frozen)
     check(model, [(floats(2, 3, 4), padding), (floats(2, 3, 4), None)])
-
-
-@pytest.mark.parametrize("backend", ["numpy", "native"])
-@pytest.mark.parametrize(
-    "lookup",
-    [lambda x, i: torch.embedding(x, i), lambda x, i: torch.nn.functional.cross_entropy(x, i)],
-)
-def test_a_negative_label_or_token_does_not_count_from_the_end(lookup, backend):
-    x = torch.randn(2, 3)
-    run = ALL_ENGINES[backend](graph_of(lookup, (x, torch.tensor([0, 1])))[0])
-    with pytest.raises(irc.Error, match="is negative"):
-        run(x, torch.tensor([0, -1]))

@@ -263,7 +263,8 @@ def multi_margin_loss(
 )
 def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     rows, labels = _as_rows(self), _as_rows(target)
-    listed = (labels < 0).cumsum(1) == 0  # A row's labels end at its first negative one.
+    is_end = not_negative(labels + 1, "a label other than -1") == 0
+    listed = is_end.cumsum(1) == 0  # A row's labels end at its first -1.
     most = int(listed.any(0).sum())
     listed, labels = listed[:, :most], labels[:, :most]
     index = aten.where(listed, labels, 0)

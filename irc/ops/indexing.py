@@ -116,7 +116,7 @@ def as_vector(self: Tensor) -> Tensor:
     return self.unsqueeze(0) if self.dim() == 0 else self
 
 
-def not_negative(index: Tensor, what: str) -> Tensor:
+def not_negative(index: Tensor, what: str = "an index") -> Tensor:
     """For an op in which, unlike in `index`, a negative one does not count from the end."""
     if bool((index < 0).any()):
         raise IndexError(f"{what} is negative")
@@ -129,7 +129,7 @@ def as_ints(self: Tensor) -> list[int]:
 
 def _along(self: Tensor, dim: int, index: Tensor) -> Indices:
     skipped = dim + max(self.dim(), 1) if dim < 0 else dim
-    return [None] * skipped + [as_vector(index)]
+    return [None] * skipped + [as_vector(not_negative(index))]
 
 
 def with_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:

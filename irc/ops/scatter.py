@@ -8,7 +8,15 @@ from typing import Any
 from irc.ir.dtypes import DType
 from irc.ir.op import Layout
 from irc.ir.types import tensor
-from irc.ops.indexing import ALONG, WRITING, Indices, as_vector, partial_read, with_put
+from irc.ops.indexing import (
+    ALONG,
+    WRITING,
+    Indices,
+    as_vector,
+    not_negative,
+    partial_read,
+    with_put,
+)
 from irc.ops.inference import same_dtype
 from irc.ops.registry import declare, decomposition, rule, unary
 from irc.script import Rule, Tensor, aten, is_tensor, original, prim
@@ -16,7 +24,7 @@ from irc.script import Rule, Tensor, aten, is_tensor, original, prim
 
 def _coordinates(dim: int, index: Tensor) -> Indices:
     """Each element's own position, but for `index` along `dim`."""
-    index = as_vector(index).to(DType.Long)
+    index = as_vector(not_negative(index)).to(DType.Long)
     rank = index.dim()
     return [
         index

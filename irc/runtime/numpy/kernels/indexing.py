@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from irc.ops.indexing import not_negative
 from irc.runtime.numpy.arrays import LARGE, Array, common_dtype, kernel
 from irc.runtime.numpy.kernels.structure import along
 
@@ -106,7 +107,7 @@ def scatter_reduce(
     result, index, src = np.atleast_1d(self.copy(), index, src)
     src = src[tuple(map(slice, index.shape))]
     coordinates = list(np.indices(index.shape, sparse=True))
-    coordinates[dim] = index
+    coordinates[dim] = not_negative(index)
     key, combine = tuple(coordinates), _COMBINING[reduce]
     if not include_self:  # An extreme has no identity, but any one of its candidates serves.
         result[key] = src if combine.identity is None else combine.identity

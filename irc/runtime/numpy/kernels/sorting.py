@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from irc.ops.indexing import not_negative
 from irc.runtime.numpy.arrays import LARGE, Array, kernel, promoted
 
 _LONG = 64  # A line that is worth two sorts.
@@ -66,7 +67,7 @@ def searchsorted(
 ) -> Array:
     sequence, values = promoted(sequence, values)
     if sorter is not None:
-        sequence = np.take_along_axis(sequence, sorter, -1)
+        sequence = np.take_along_axis(sequence, not_negative(sorter), -1)
     places = np.empty(values.shape, np.int32 if out_int32 else np.int64)
     for row in np.ndindex(sequence.shape[:-1]):
         places[row] = sequence[row].searchsorted(values[row], "right" if right else side or "left")
