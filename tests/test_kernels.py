@@ -136,3 +136,22 @@ def test_many_small_triangular_systems(upper, left, unit):
         return torch.linalg.solve_triangular(a, b, upper=upper, left=left, unitriangular=unit)
 
     agrees(program, t(40, 3, 3, low=1), t(2, 1, 3, 2) if left else t(2, 3))
+
+
+@pytest.mark.parametrize(("stride", "dilation", "groups"), [(1, 1, 1), (2, 2, 2)])
+def test_a_convolution_whose_image_is_cut(stride, dilation, groups):
+    agrees(
+        lambda x, w, b: F.conv2d(x, w, b, stride, 3, dilation, groups),
+        t(1, 2, 200 * stride, 121 * stride),
+        t(2, 2 // groups, 15, 16),
+        t(2),
+    )
+
+
+@pytest.mark.parametrize("divisor", [1.5, -0.1, 3e-6, 1e-20, 1e20, 0.0, math.inf])
+def test_a_remainder_is_exact(divisor):
+    multiples = torch.arange(-2000, 2000) * (divisor if abs(divisor) < 2 else 1.0)
+    x = torch.cat([torch.randn(2000), multiples, multiples.nextafter(torch.zeros(()))])
+    y = torch.tensor(divisor)
+    (got,) = computed(lambda x, y: x % y, x, y)
+    torch.testing.assert_close(got, x % y, rtol=0, atol=0, equal_nan=True)

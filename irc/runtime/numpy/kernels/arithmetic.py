@@ -101,9 +101,18 @@ def _dividing(function: Callable[..., Array]) -> Callable[..., Array]:
     return divide
 
 
-for _name in ("floor_divide", "remainder", "fmod"):
-    KERNELS[f"aten::{_name}"] = _dividing(getattr(np, _name))
+def _remainder(self: Array, other: Array) -> Array:
+    """NumPy's is slow on floats. float64 gives a float32's exactly, unless the quotient is huge."""
+    if self.dtype == np.float32 and self.size >= LARGE and other.size and np.isfinite(other).all():
+        times = np.floor(np.divide(self, other, dtype=np.float64))
+        if -(2**24) < times.min() and times.max() < 2**24:
+            return np.copysign((self - times * other).astype(np.float32), other)
+    return np.remainder(self, other)
 
+
+KERNELS["aten::floor_divide"] = _dividing(np.floor_divide)
+KERNELS["aten::remainder"] = _dividing(_remainder)
+KERNELS["aten::fmod"] = _dividing(np.fmod)
 
 KERNELS["aten::frexp"] = np.frexp
 

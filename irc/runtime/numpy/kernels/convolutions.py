@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from irc.runtime.numpy.arrays import Array, kernel
 from irc.runtime.numpy.kernels.products import matmul
 
-_WORKSPACE = 1 << 23  # How many elements of windows to lay out at once, if the batch can be cut.
+_WORKSPACE = 1 << 23  # How many elements of windows to lay out at once, if the work can be cut.
 
 
 @kernel("aten::convolution")
@@ -29,22 +29,34 @@ def convolution(input: Array, weight: Array, bias: Array | None, *options: Any) 
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], dilation)]
     weight = np.ascontiguousarray(weight)
 
-    def convolve(images: Array) -> Array:
-        if transposed:
-            return _spread(images, weight, groups, spans, stride, padding, dilation, extra)
-        return _correlate(_windows(images, spans, stride, padding, dilation), weight, groups)
-
     places = input.shape[2:]
     if not transposed:
         reach = zip(places, padding, spans, stride)
         places = [(size + 2 * pad - span) // step + 1 for size, pad, span, step in reach]
-    for_one_image = math.prod(weight.shape[1:]) * groups * math.prod(places)
-    share = max(_WORKSPACE // max(for_one_image, 1), 1)
-    parts = [convolve(input[at : at + share]) for at in range(0, max(len(input), 1), share)]
-    result = np.concatenate(parts) if parts[1:] else parts[0]
+    for_one_row = math.prod(weight.shape[1:]) * groups * math.prod(places[1:])
+    rows = _cut(places[0], for_one_row)
+
+    def convolve(images: Array) -> Array:
+        if transposed:
+            return _spread(images, weight, groups, rows, spans, stride, padding, dilation, extra)
+        windows = _windows(images, spans, stride, padding, dilation)
+        return _joined([_correlate(windows[:, :, part], weight, groups) for part in rows], 2)
+
+    batches = _cut(len(input), for_one_row * places[0])
+    result = _joined([convolve(input[part]) for part in batches], 0)
     if bias is not None:
         result += bias.reshape(-1, *[1] * count)
     return np.ascontiguousarray(result, dtype)
+
+
+def _cut(count: int, elements: int) -> list[slice]:
+    """Shares that fit the workspace, of `count` items that need so many `elements` each."""
+    share = max(_WORKSPACE // max(elements, 1), 1)
+    return [slice(at, at + share) for at in range(0, max(count, 1), share)]
+
+
+def _joined(parts: list[Array], axis: int) -> Array:
+    return np.concatenate(parts, axis) if parts[1:] else parts[0]
 
 
 def _check(input: Array, weight: Array, bias: Array | None, transposed: bool, groups: int) -> None:
@@ -90,23 +102,34 @@ def _correlate(windows: Array, weight: Array, groups: int) -> Array:
     return product.reshape(batch, len(weight), *places)
 
 
-def _spread(input: Array, weight: Array, groups: int, *geometry: list[int]) -> Array:
+def _spread(
+    input: Array, weight: Array, groups: int, rows: list[slice], *geometry: list[int]
+) -> Array:
     """The transpose: each element adds a scaled copy of the kernel to the result."""
     spans, stride, padding, dilation, extra = geometry
-    (batch, _, *places), taps = input.shape, weight.shape[2:]
-    depth, channels = len(weight) // groups, weight.shape[1] * groups
-    filters = weight.reshape(groups, depth, math.prod(weight.shape[1:])).swapaxes(1, 2)
-    columns = matmul(filters, input.reshape(batch, groups, depth, math.prod(places)))
-    columns = columns.reshape(batch, channels, *taps, *places)
-    reach = [(size - 1) * step + 1 for size, step in zip(places, stride)]
-    sizes = [length + span - 1 + more for length, span, more in zip(reach, spans, extra)]
+    sizes = [
+        (size - 1) * step + span + more
+        for size, step, span, more in zip(input.shape[2:], stride, spans, extra)
+    ]
     if any(size < 2 * pad for size, pad in zip(sizes, padding)):
         raise ValueError("the padding is larger than the result")
-    result: Array = np.zeros((batch, channels, *sizes), columns.dtype)
+    result: Array = np.zeros((len(input), weight.shape[1] * groups, *sizes), input.dtype)
+    for part in rows:
+        onto = result[:, :, part.start * stride[0] :]
+        _add_copies(onto, input[:, :, part], weight, groups, stride, dilation)
+    return result[(..., *(slice(pad, size - pad) for size, pad in zip(sizes, padding)))]
+
+
+def _add_copies(
+    result: Array, input: Array, weight: Array, groups: int, stride: list[int], dilation: list[int]
+) -> None:
+    (batch, _, *places), taps, depth = input.shape, weight.shape[2:], len(weight) // groups
+    filters = weight.reshape(groups, depth, math.prod(weight.shape[1:])).swapaxes(1, 2)
+    columns = matmul(filters, input.reshape(batch, groups, depth, math.prod(places)))
+    columns = columns.reshape(*result.shape[:2], *taps, *places)
     for tap in np.ndindex(*taps):
         where = (
-            slice(at * gap, at * gap + length, step)
-            for at, gap, length, step in zip(tap, dilation, reach, stride)
+            slice(at * gap, at * gap + size * step, step)
+            for at, gap, size, step in zip(tap, dilation, places, stride)
         )
         result[(..., *where)] += columns[(slice(None), slice(None), *tap)]
-    return result[(..., *(slice(pad, size - pad) for size, pad in zip(sizes, padding)))]
