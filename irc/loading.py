@@ -54,9 +54,8 @@ def contents(file: BinaryIO, name: str) -> bytes:
     head = chunk = file.read(_CHUNK_BYTES)
     while data.write(chunk):
         _refuse_long_text(head, data.tell(), name)
-        chunk = (
-            file.read(_CHUNK_BYTES) if len(chunk) == _CHUNK_BYTES else b""
-        )  # One Ctrl-D ends it.
+        # A short read was the end, and a terminal would wait for a second Ctrl-D.
+        chunk = file.read(_CHUNK_BYTES) if len(chunk) == _CHUNK_BYTES else b""
     return data.getvalue()
 
 

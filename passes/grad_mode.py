@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from irc.ir.nodes import TRUE, Graph, Node, Value
 from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
+from irc.passes.requires_grad import differentiable_inputs
 from irc.passes.variables import Threading
 from irc.script import Tensor
 from irc.script.templates import run_script
@@ -36,12 +37,27 @@ def without_grad(out: Rewriter, node: Node) -> Sequence[Value]:
     if op.writes:  # The written tensor keeps its history, as if written through a detached alias.
         results = out.rebuild(node.with_inputs(detached(node.inputs)))
         return [node.inputs[i] for i in op.writes] if op.returns_written else results
+    if node.origin and node.origin.op == f"{op.name}_" and _may_have_history(out, node.inputs[0]):
+        # It was `t_` or the like. Autograd would keep the old history, and not note the change.
+        cause = (
+            f"{node.origin.op} under no_grad changes the shape of a tensor that may have history"
+        )
+        raise node.error(cause, "assign the result of the op without the underscore")
     if op.returns_self:  # Then it is the very tensor, history and all.
         (same,) = run_script(out, op.returns_self, node.inputs)
         return out.branch(same, lambda: node.inputs[:1], lambda: detached(out.rebuild(node)))
     if op.name in _SIZING and node.inputs[0].type.kind == "List":
         return run_script(out, _unchanged_or_detached, (node.inputs[0], *out.rebuild(node)))
     return detached(out.rebuild(node))
+
+
+def _may_have_history(out: Rewriter, tensor: Value) -> bool:
+    node = out.defs.get(tensor)
+    return (
+        node is None
+        or bool(node.blocks)
+        or any(v.type.holds_tensor for v in differentiable_inputs(node))
+    )
 
 
 def _unchanged_or_detached(given: list[Tensor], sized: list[Tensor]) -> list[Tensor]:

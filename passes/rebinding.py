@@ -42,11 +42,13 @@ def _changes(node: Node) -> bool:
 
 
 class _SoleNames(Ownership):
-    """Refuses a change that another name could see. A view is a tensor of its own."""
+    """Refuses a change that another name could see. A view has a shape of its own, but takes its
+    history from its base again after a write."""
 
     def __init__(self, graph: Graph, changes: Sequence[Node]) -> None:
         super().__init__(graph, queries_read=True)
         self.changes = changes
+        self.detaches = any(_PLAIN_FORMS[node.kind] == "aten::detach" for node in changes)
 
     def hands_on(self, node: Node) -> bool:
         return node.op is CAST or bool(node.op.returns_self)
@@ -55,7 +57,8 @@ class _SoleNames(Ownership):
         op = node.op
         if op.makes_new_tensors:
             self.owned.update(node.outputs)
-            return
+            if not (self.detaches and op.differentiable):
+                return
         if not op.known:
             for value in node.inputs:
                 self.lend(value, STORED)

@@ -8,7 +8,7 @@ from itertools import product
 
 from irc.ir.dataflow import closure, flows, grouped
 from irc.ir.nodes import Constant, Graph, Node, Value, Values, literal, walk
-from irc.ir.op import IF, LOOP, Sharing
+from irc.ir.op import IF, LIST, LOOP, Sharing
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
 
@@ -65,6 +65,7 @@ def uncertain(
     nodes: Sequence[Node], active: set[Value], leaves: Collection[Value] = ()
 ) -> set[Value]:
     """The active values that do not require grad on every path."""
+    lists = {node.outputs[0]: node.inputs for node in walk(nodes) if node.op is LIST}
     starts: list[Value] = []
     edges: defaultdict[Value, list[Value]] = defaultdict(list)
     supports: Counter[Value] = Counter()  # One certain operand is enough for a computed value.
@@ -74,9 +75,13 @@ def uncertain(
         elif node.op.sharing is Sharing.HOLDS:
             pairs = [(v, out) for v in node.inputs if v.type.holds_tensor for out in node.outputs]
         else:
-            operands = active.intersection(differentiable_inputs(node))
-            present = {value for value in operands if value.type.kind != "Optional"}
-            pairs = list(product(present or operands, node.outputs))
+            operands = {
+                item for v in differentiable_inputs(node) for item in lists.get(v, (v,))
+            } & active
+            present = [value for value in operands if value.type.kind != "Optional"]
+            if operands and not present:  # Each may be None.
+                starts += active.intersection(node.outputs)
+            pairs = list(product(present, node.outputs))
             supports.update(target for _, target in pairs)
         for source, target in pairs:
             if target in active and target not in leaves:

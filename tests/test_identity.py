@@ -214,3 +214,20 @@ def test_named_list_overrides_the_marks_of_a_trace():
 def test_primitives_are_not_differentiated(passes, dialect):
     with pytest.raises(irc.Error, match="differentiate must run before"):
         irc.Pipeline(*passes, "differentiate", dialect=dialect)
+
+
+def test_requires_grad_follows_from_one_certain_operand():
+    def program(x: Tensor, w: Tensor, flag: bool):
+        either = x if flag else w
+        return x * int((either * x).requires_grad) + x * x * int(torch.cat([x, w]).requires_grad)
+
+    check(program, [(t(2), t(2, requires_grad=False), flag) for flag in (False, True)])
+
+
+def test_requires_grad_through_what_may_be_none_is_refused():
+    def program(x: Tensor, w: Tensor, flag: bool):
+        low = x if flag else None
+        return x * int(torch.clamp(w, low, w + 1).requires_grad)
+
+    with pytest.raises(irc.Error, match="depends on the path"):
+        irc.differentiate(graph_of(program)[0], ["x"])

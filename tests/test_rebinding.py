@@ -92,9 +92,17 @@ def asked_for_its_size(x: Tensor, n: int):
     return same * y.dim()
 
 
+def seen_by_a_view_after_a_write(x: Tensor, n: int):
+    y = x * 2
+    part = y[:2]
+    y.detach_().add_(1)
+    return part * x[:2]
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        seen_by_a_view_after_a_write,
         an_input,
         in_a_list,
         kept_by_an_earlier_trip,
@@ -107,3 +115,22 @@ def test_other_names_are_refused(program):
     with pytest.raises(irc.Error, match="may have other names") as info:
         irc.differentiate(graph_of(program)[0])
     assert info.value.line
+
+
+def test_under_no_grad_only_a_tensor_without_history_changes_shape():
+    def without_history(x: Tensor):
+        with torch.no_grad():
+            y, ones = x * 2, torch.ones(3)
+            y.unsqueeze_(0).t_()
+            ones.unsqueeze_(0)
+        return y * x * ones
+
+    def with_history(x: Tensor):
+        y = x * 2
+        with torch.no_grad():
+            y.unsqueeze_(0)
+        return y * x
+
+    check(without_history, [(t(3),)])
+    with pytest.raises(irc.Error, match="unsqueeze_ under no_grad"):
+        irc.differentiate(graph_of(with_history)[0])

@@ -4,8 +4,11 @@ import itertools
 
 import pytest
 import torch
+from support.engines import in_numpy, in_torch
 from support.programs import ALL_MODES, check, t
 from torch import Tensor
+
+import irc
 
 
 def values(*data):
@@ -114,3 +117,15 @@ def test_smooth(program):
 @pytest.mark.parametrize("program", SINGULAR, ids=lambda program: program.__name__)
 def test_at_kinks_and_poles(program):
     check(program, SINGULAR[program]())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [f"{name}(%a)" for name in "log log10 log1p acosh atanh sinh exp gamma lgamma sqrt".split()]
+    + ["pow(%a, %b)"],
+)
+def test_plain_numbers_reach_infinity_as_in_torchscript(call):
+    graph = irc.parse(f"graph(%a : float, %b : float):\n %r : float = aten::{call}\n return (%r)")
+    ours, theirs = (load(graph) for load in (in_numpy, in_torch))
+    for a, b in itertools.product([0.0, -0.0, 1.0, -1.0, -2.0, 1e3, -1e3], [-1.0, -2.0, 201.0]):
+        assert ours(a, b)[0] == pytest.approx(theirs(a, b)[0], nan_ok=True), (a, b)

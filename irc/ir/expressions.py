@@ -10,6 +10,14 @@ from typing import Any
 
 from irc.ir.dtypes import DType, promote
 
+_POLES: dict[Callable[..., Any], Callable[[float], bool]] = {
+    **dict.fromkeys((math.log, math.log10, math.pow, math.gamma), lambda x: x == 0),
+    math.log1p: lambda x: x == -1,
+    math.atanh: lambda x: abs(x) == 1,
+    math.lgamma: lambda x: True,  # It fails nowhere else.
+}
+_ODD = (math.sinh, math.atanh, math.gamma, math.ldexp)  # Where they are infinite, that is.
+
 
 def _divide(numerator: float, denominator: float) -> float:
     """TorchScript divides as IEEE 754 does, where Python raises."""
@@ -23,11 +31,14 @@ def _real(function: Callable[..., Any], *operands: float) -> float:
     try:
         return float(function(*operands))
     except OverflowError:
-        return math.inf
+        pass
     except ValueError:
-        if operands[0] == 0:
-            return math.inf if function is math.pow else -math.inf
-        return math.nan
+        if not _POLES.get(function, lambda x: False)(operands[0]):
+            return math.nan
+    if function in (math.log, math.log10, math.log1p):
+        return -math.inf
+    keeps_sign = function in _ODD or (function is math.pow and operands[1] % 2 == 1)
+    return math.copysign(math.inf, operands[0]) if keeps_sign else math.inf
 
 
 def _show(value: Any) -> str:

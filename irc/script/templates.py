@@ -21,9 +21,7 @@ from irc.script.interpreter import Interpreter
 
 Expands = Callable[[Op], bool]
 
-_LARGEST_CODE = (
-    16  # Smaller numbers are dimensions, dtypes, powers and the like: scripts test them.
-)
+_LARGEST_CODE = 16  # Up to here, numbers are dimensions, dtypes and powers, which scripts test.
 
 
 @attrs.frozen
@@ -62,38 +60,41 @@ class Templates(Generic[_Made]):
         """The template, and the operands for its first parameters. With `any_number`, `x * 0.3`
         and `x * 0.4` share one, if it only hands the number on to tensor ops."""
         operands: list[Value] = []
-        shared = any_number and any(map(_is_arbitrary, values))
-        description = describe(out, values, operands, shared)
-        numbers = tuple([value.__class__ is Literal for value in operands]) if shared else ()
-        key = (description, numbers, *rest)
-        if key not in self._made:
-            made = (
-                self._for_any(numbers, description, rest)
-                if shared
-                else self._build(description, *rest)
-            )
-            remember(self._made, key, made)
-        template = self._made[key]
-        return (template, operands) if template else self.get(out, values, False, *rest)
+        if any_number and any(map(_is_arbitrary, values)):
+            description = describe(out, values, operands, any_number)
+            numbers = tuple([value.__class__ is Literal for value in operands])
+            if shared := self._kept(self._build_shared, numbers, description, *rest):
+                return shared, operands
+            operands = []
+        exact = self._kept(self._build, describe(out, values, operands), *rest)
+        assert exact
+        return exact, operands
 
-    def _for_any(self, numbers: Sequence[bool], description: Any, rest: Any) -> _Made | None:
+    def _kept(self, build: Callable[..., _Made | None], *key: Any) -> _Made | None:
+        if key not in self._made:
+            remember(self._made, key, build(*key))
+        return self._made[key]
+
+    def _build_shared(self, numbers: Sequence[bool], *args: Any) -> _Made | None:
+        """None if the code depends on the parameters that stand for `numbers`."""
         try:
-            template = self._build(description, *rest)
+            template = self._build(*args)
         except Error:  # The script needs a constant.
             return None
         params = set(compress(template.params, numbers))
         users = (node for node in walk(template.code) if not params.isdisjoint(node.inputs))
-        tested = any(
-            node.blocks or not node.outputs or node.outputs[0].type.kind != "Tensor"
-            for node in users
-        )
-        return None if template.refusal or tested else template
+        return template if not template.refusal and all(map(_gives_a_tensor, users)) else None
+
+
+def _gives_a_tensor(node: Node) -> bool:
+    return not node.blocks and bool(node.outputs) and node.outputs[0].type.kind == "Tensor"
 
 
 def _is_arbitrary(value: Value) -> bool:
+    """Whether it is a number that no script treats specially, as one may 0, 2 or 0.5."""
     if not isinstance(value, Literal) or value.type not in (types.INT, types.FLOAT):
         return False
-    return bool(abs(value.value) > _LARGEST_CODE or 2 * value.value % 1)
+    return bool(abs(value.value) > _LARGEST_CODE or value.value % 0.5)
 
 
 def describe(

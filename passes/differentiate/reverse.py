@@ -313,8 +313,9 @@ def why_no_rule(node: Node) -> tuple[str, str | None]:
     if node.op.known:
         return f"{node.kind} is on the gradient's path, and has no derivative", detach
     # Another library's op is no misspelling of one of PyTorch's.
-    known = [name for name in TABLE.names() if name[0] == node.kind[0] and name[:5] != "irc::"]
-    guess = nearest(node.kind, known)
+    namespace, spaces = node.kind.partition("::")[0], ("aten::", "prim::")
+    known = [name for name in TABLE.names() if name.startswith(spaces)]
+    guess = nearest(node.kind, known) if nearest(namespace, ("aten", "prim")) else None
     hint = f"give it a rule with --rules, or, {detach}"
     return (
         f"unknown op {node.kind} on the gradient's path",

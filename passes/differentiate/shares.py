@@ -157,9 +157,7 @@ class Form:
     def of(share: Share, primal: Value) -> Form:
         whole = gradients.gradient_type(primal.type)
         type_ = whole if whole.kind == "Tensor" else types.required(share.value.type)
-        if (
-            type_.length is not None and primal.type.length is None
-        ):  # It would only cost another attempt.
+        if type_.length is not None and primal.type.length is None:  # It would soon be lost.
             type_ = types.list_of(type_.item)
         return Form(type_, share.present is not TRUE)
 
