@@ -128,4 +128,6 @@ def test_plain_numbers_reach_infinity_as_in_torchscript(call):
     graph = irc.parse(f"graph(%a : float, %b : float):\n %r : float = aten::{call}\n return (%r)")
     ours, theirs = (load(graph) for load in (in_numpy, in_torch))
     for a, b in itertools.product([0.0, -0.0, 1.0, -1.0, -2.0, 1e3, -1e3], [-1.0, -2.0, 201.0]):
+        if a == 0 and b < 0:  # TorchScript refuses that power.
+            continue
         assert ours(a, b)[0] == pytest.approx(theirs(a, b)[0], nan_ok=True), (a, b)

@@ -11,7 +11,10 @@ from typing import Any
 from irc.ir.dtypes import DType, promote
 
 _POLES: dict[Callable[..., Any], Callable[[float], bool]] = {
-    **dict.fromkeys((math.log, math.log10, math.pow, math.gamma), lambda x: x == 0),
+    math.log: lambda x: x == 0,
+    math.log10: lambda x: x == 0,
+    math.pow: lambda x: x == 0,
+    math.gamma: lambda x: x == 0,
     math.log1p: lambda x: x == -1,
     math.atanh: lambda x: abs(x) == 1,
     math.lgamma: lambda x: True,  # It fails nowhere else.
