@@ -117,7 +117,10 @@ def scatter_reduce(
     if kind not in _COMBINES or not _are_positions([index]) or not isinstance(includes_self, bool):
         return NotImplemented
     indices: list[View | None] = list(map(constant, np.indices(index.shape, INT, sparse=True)))
-    indices[known(out, dim)] = index
+    axis, own = known(out, dim), index.compact()
+    # A negative index does not count from the end here, so it is put out of range.
+    indices[axis] = out.map("where", [out.map("lt", [own, 0]), self.shape[axis], own], INT)
+    indices[axis] = indices[axis].broadcast(index.shape)
     result = out.dense(self)
     target, _ = _indexed(out, result, indices)
     if not includes_self:
