@@ -10,7 +10,7 @@ import attrs
 
 from irc.ir import op as ops
 from irc.ir.nodes import TRUE, Block, Constant, Graph, Literal, Node, Value
-from irc.runtime.native.statements import Branch, Fail, Repeat
+from irc.runtime.native.statements import Branch, Fail, Repeat, Statement
 from irc.runtime.native.tracing import storage
 from irc.runtime.native.tracing.callbacks import MISUSE
 from irc.runtime.native.tracing.constants import Constants
@@ -187,7 +187,10 @@ class _Tracer:
             tape.known = first if first == second else None
         self._check_settled()
         results = [self._merge(branch, *parts) for parts in zip(node.outputs, *yielded)]
-        self.out.emit(branch)
+        if _only_fails(branch.then) and not branch.otherwise:  # A branch would stop fusion.
+            self.out.require(self.out.map("eq", [branch.condition, False]))
+        else:
+            self.out.emit(branch)
         return results
 
     def _merge(self, branch: Branch, output: Value, first: Any, second: Any) -> Any:
@@ -337,3 +340,7 @@ def _length_after(before: Any, trip: object, end: Any, trips: int | None) -> Any
     if known[1] == 0:
         return before
     return None if trips is None else (before[0], before[1] + trips * known[1])
+
+
+def _only_fails(arm: Sequence[Statement]) -> bool:
+    return len(arm) == 1 and isinstance(arm[0], Fail) and arm[0].unless is None
