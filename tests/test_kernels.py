@@ -155,3 +155,12 @@ def test_a_remainder_is_exact(divisor):
     y = torch.tensor(divisor)
     (got,) = computed(lambda x, y: x % y, x, y)
     torch.testing.assert_close(got, x % y, rtol=0, atol=0, equal_nan=True)
+
+
+def test_an_arange_too_long_to_count_is_an_error():
+    graph = irc.parse(
+        "graph(%n : int):\n %none : NoneType = prim::Constant()\n"
+        " %y : Tensor = aten::arange(%n, %none, %none, %none, %none)\n return (%y)"
+    )
+    with pytest.raises(irc.Error):
+        irc.compile(graph)(2**63 - 1)

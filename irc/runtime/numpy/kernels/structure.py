@@ -72,7 +72,8 @@ def arange(start: Any, end: Any, step: Any, dtype: int | None, *_: Any) -> Array
     count = math.ceil((end - start) / step)
     if count < 0:
         raise ValueError("the bounds of arange do not agree with the sign of its step")
-    return (start + np.arange(count) * step).astype(_dtype_for(start + end + step, dtype))
+    steps = np.arange(count).reshape(count)  # Near 2**63, NumPy gives nothing in place of an error.
+    return (start + steps * step).astype(_dtype_for(start + end + step, dtype))
 
 
 @kernel("aten::tensor")
