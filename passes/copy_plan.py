@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from irc.ir.nodes import (
-    Graph,
-    Node,
-    Value,
-)
+from irc.ir.nodes import Graph, Node, Value
 from irc.ir.op import CAST, IF, LOOP, View
 from irc.passes.ownership import Ownership, Site
 

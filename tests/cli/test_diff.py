@@ -7,16 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.commands import (
-    FIXED_POINT,
-    MLP,
-    PRODUCT,
-    RULES,
-    cli,
-    floats,
-    in_shell,
-    refusal,
-)
+from support.commands import FIXED_POINT, MLP, PRODUCT, RULES, cli, floats, in_shell, refusal
 
 import irc
 

@@ -7,10 +7,7 @@ from collections import Counter, defaultdict
 import attrs
 
 from irc.runtime.native.scheduling.footprints import footprint, in_step
-from irc.runtime.native.statements import (
-    Assign,
-    Nest,
-)
+from irc.runtime.native.statements import Assign, Nest
 from irc.runtime.native.views import Buffer, Role, View
 
 

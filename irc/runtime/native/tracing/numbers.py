@@ -10,12 +10,7 @@ from irc.ir.nodes import Node
 from irc.runtime.native.statements import COMPARISONS, FUNCTIONS, Call
 from irc.runtime.native.tracing.callbacks import substituted
 from irc.runtime.native.tracing.recording import Recorder
-from irc.runtime.native.tracing.storage import (
-    NUMBER_DTYPES,
-    Number,
-    leaves,
-    operand,
-)
+from irc.runtime.native.tracing.storage import NUMBER_DTYPES, Number, leaves, operand
 from irc.runtime.native.views import BOOL, DOUBLE, INT, Dtype, Unsupported, View, allocate
 
 _ARITHMETIC = {name: name for name in ("add", "sub", "mul", "neg", "abs", *COMPARISONS)}

@@ -20,16 +20,7 @@ from irc.runtime.native.statements import (
     copying,
     gathered_in,
 )
-from irc.runtime.native.views import (
-    BOOL,
-    INT,
-    Buffer,
-    Dtype,
-    Sizes,
-    Unsupported,
-    View,
-    allocate,
-)
+from irc.runtime.native.views import BOOL, INT, Buffer, Dtype, Sizes, Unsupported, View, allocate
 
 _SHORT_AXIS = 8  # Shorter ones make poor vectors.
 _MOST_STATEMENTS = 100_000
