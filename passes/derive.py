@@ -19,7 +19,7 @@ Runs = Sequence[Mapping[str, Any]] | Mapping[str, Any]  # Example inputs by name
 
 
 def _primals(
-    graph: Graph, wrt: Iterable[str] | None, static: bool = False, runs: Runs | None = None
+    graph: Graph, wrt: Iterable[str] | None, static: bool, runs: Runs | None
 ) -> Iterator[tuple[Graph, list[Value]]]:
     """The graph, ready to be differentiated, and its inputs that require grad: first as `wrt` or
     the marks say, then, by default, all that can."""
@@ -59,9 +59,8 @@ def derive(
     flatten: bool = True,
     recompute: str = "none",
 ) -> Derivative:
-    for primal, sources in _primals(
-        flatten_outputs(graph) if flatten else graph, wrt, static, runs
-    ):
+    graph = flatten_outputs(graph) if flatten else graph
+    for primal, sources in _primals(graph, wrt, static, runs):
         derivative = reverse(primal, sources, only_reached=wrt is None, recompute=recompute)
         if derivative.grads:
             if wrt is None:  # The running statistics are among the sources, but not reached.

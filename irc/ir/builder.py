@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,8 +55,12 @@ class _Carries:
     invariant: set[int] = attrs.Factory(set)
     varying: set[int] = attrs.Factory(set)
 
-    def loosen(self, wider: Iterable[Type]) -> None:
-        self.types = list(wider)
+    def loosen(self, declared: Values, erase: bool) -> None:
+        """Give up the sizes, or all that refines the types, and the search for invariants."""
+        self.types = [
+            _widest(type_, declared[i : i + 1]) if erase else types.unmarked(type_)
+            for i, type_ in enumerate(self.types)
+        ]
         self.invariant, self.varying = set(), set(range(len(self.types)))
 
 
@@ -176,12 +180,8 @@ class Builder(Emitter):
         self._widen(carries, initial, declared)
         erasing = 1 if like and self.loops_under(like) >= PATIENCE else 2 * PATIENCE
         for attempt in itertools.count(1):
-            if attempt == PATIENCE:
-                carries.loosen(map(types.unmarked, carries.types))
-            if attempt == erasing:
-                carries.loosen(
-                    _widest(t, declared[i + 1 : i + 2]) for i, t in enumerate(carries.types)
-                )
+            if attempt in (PATIENCE, erasing):
+                carries.loosen(declared[1:], erase=attempt >= erasing)
             counter = Value(types.INT, names[0])
             params = tuple(
                 initial[i] if i in carries.invariant else Value(type_, names[i + 1])

@@ -16,6 +16,8 @@ from irc.ops.registry import declare, decomposition, rule
 from irc.script import Rule, Scalar, Tensor, internal, is_tensor, macro, original
 
 Step = tuple[str, Values]  # A view op, and its operands after the first.
+# A pure update or a tangent need not have the strides of the tensor that it stands for.
+STRIDE_FREE = {"aten::view": "aten::reshape", "aten::_unsafe_view": "aten::reshape"}
 
 
 def encode(steps: Sequence[Step]) -> list[Any]:

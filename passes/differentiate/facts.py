@@ -105,10 +105,9 @@ class Facts:
 
 
 def _promotions(node: Node, operands: list[Value]) -> tuple[DType | None, ...]:
-    key = (
-        node.op,
-        *[v if v.__class__ is Literal else (v.type, v in operands) for v in node.inputs],
-    )
+    """The dtypes that the node gives for operands of float16, and for operands of int64."""
+    given = [v if v.__class__ is Literal else (v.type, v in operands) for v in node.inputs]
+    key = (node.op, *given)
     if key not in _PROMOTIONS:
         found = tuple(_result_for(node, operands, dtype) for dtype in (DType.Half, DType.Long))
         remember(_PROMOTIONS, key, found)

@@ -14,6 +14,7 @@ from irc.ir.nodes import FALSE, NONE, TRUE, Block, Graph, Node, Origin, Value, V
 from irc.ir.op import Sharing
 from irc.ir.rewrite import Rewriter
 from irc.ops import gradients
+from irc.ops.copies import STRIDE_FREE
 from irc.passes import guards
 from irc.passes.differentiate.boundary import named_uniquely, structure_type, with_structure
 from irc.passes.differentiate.facts import Facts
@@ -141,7 +142,7 @@ class _Sweep(Rewriter, ShareBuilder):
         ]
 
     def _same_view(self, node: Node, share: Share) -> Values:
-        kind = "aten::reshape" if node.kind in ("aten::view", "aten::_unsafe_view") else node.kind
+        kind = STRIDE_FREE.get(node.kind, node.kind)
         named = tuple(Value(value.type, _name(value)) for value in node.outputs)
         return self.apply(kind, (self.narrow(share.value), *node.inputs[1:]), (), named)
 

@@ -207,12 +207,13 @@ class ReverseSweep(Accumulators):
 
     def _views_from_a_total(self, node: Node | None) -> list[Node]:
         """The longest chain of views that leads from a value with a sum to a part of it, and ends
-        in `node`. Only the first may be a reshape."""
+        in `node`. It starts with a reshape, which may copy, only if no other will do."""
         views: list[Node] = []
         found, partial_read = list[Node](), False
         while node and node.op.view and not node.op.custom and len(views) < _LONGEST_PATH:
             reshapes = node.op.view is View.RESHAPE
-            if found if reshapes else node.op.sharing is not Sharing.VIEW:
+            usable = not found if reshapes else node.op.sharing is Sharing.VIEW
+            if not usable:
                 break
             views.insert(0, node)
             partial_read |= node.op.view is View.PART
@@ -313,9 +314,9 @@ def why_no_rule(node: Node) -> tuple[str, str | None]:
     if node.op.known:
         return f"{node.kind} is on the gradient's path, and has no derivative", detach
     # Another library's op is no misspelling of one of PyTorch's.
-    namespace, spaces = node.kind.partition("::")[0], ("aten::", "prim::")
-    known = [name for name in TABLE.names() if name.startswith(spaces)]
-    guess = nearest(node.kind, known) if nearest(namespace, ("aten", "prim")) else None
+    is_pytorch = nearest(node.kind.partition("::")[0], ("aten", "prim"))
+    names = (name for name in TABLE.names() if name.startswith(("aten::", "prim::")))
+    guess = nearest(node.kind, names) if is_pytorch else None
     hint = f"give it a rule with --rules, or, {detach}"
     return (
         f"unknown op {node.kind} on the gradient's path",

@@ -11,9 +11,10 @@ from irc.ir.nodes import Graph, Node, Value, walk
 from irc.ir.op import Op
 from irc.ir.rewrite import Rewriter, rewrite
 from irc.ir.types import Type
+from irc.ops.copies import STRIDE_FREE
 from irc.passes import guards
 from irc.passes.functionalize.conflicts import Conflicts, Level, written_operands
-from irc.passes.functionalize.direct import STRIDE_FREE, apply_writes
+from irc.passes.functionalize.direct import apply_writes
 from irc.passes.functionalize.heap import through_heap
 from irc.passes.functionalize.layout import as_views
 from irc.passes.outputs import flatten_outputs, split_copies

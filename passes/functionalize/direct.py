@@ -10,14 +10,11 @@ from collections.abc import Iterable, Sequence
 from irc.ir.dataflow import grouped
 from irc.ir.nodes import Graph, Node, Value, Values
 from irc.ir.op import CAST, Sharing, View
-from irc.ops.copies import encode
+from irc.ops.copies import STRIDE_FREE, encode
 from irc.ops.inference import same
 from irc.passes.functionalize.conflicts import DETACHES, Conflicts, written_operands
 from irc.passes.functionalize.values import copy_back, written_values
 from irc.passes.variables import Reassigning
-
-# A pure update need not have the strides of the tensor that it stands for.
-STRIDE_FREE = {"aten::view": "aten::reshape", "aten::_unsafe_view": "aten::reshape"}
 
 
 def apply_writes(graph: Graph, conflicts: Conflicts) -> Graph:
