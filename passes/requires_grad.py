@@ -97,6 +97,21 @@ def uncertain(
     return closure(starts, left_without_support)
 
 
+def _marked_regardless(top_level: Sequence[Node], active: set[Value]) -> set[Value]:
+    """The inactive values that eager may still mark: it gives a history to a draw, to a
+    `floor_divide` and to all results of a `_foreach` op, though no gradient comes back."""
+
+    def marks(node: Node, kind: str) -> bool:
+        draws = node.op.random and not kind.endswith("_like")
+        named = kind.startswith(("aten::floor_divide", "aten::_foreach_"))
+        return (draws or named) and not active.isdisjoint(node.inputs)
+
+    nodes = list(walk(top_level))
+    lines = {n.origin.line for n in nodes if n.origin and marks(n, n.origin.op)}
+    results = [v for n in nodes if n.origin and n.origin.line in lines for v in n.outputs]
+    return reached(grouped(_edges(top_level)), results) - active if results else set()
+
+
 def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
     """Replace each `prim::requires_grad` by what an eager call would say."""
     nodes, top_level = list(walk(graph.nodes)), set(graph.nodes)
@@ -105,6 +120,7 @@ def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
     leaves = {after.outputs[0] for after in markers.values()}
     active = varied(graph.nodes, [*sources, *leaves])
     doubts = uncertain(graph.nodes, active, leaves)
+    unknown = _marked_regardless(graph.nodes, active)
     casts = {v for n in nodes if n.kind == "aten::to" for v in n.outputs if v.type.dtype is None}
     maybe_set: set[Value] = set()  # By a branch or a loop that is over.
     edges = grouped(_edges(graph.nodes) if markers else ())
@@ -121,6 +137,9 @@ def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
         if asked in doubts or (asked in maybe_set and asked not in active):
             cause = f"whether {asked} requires grad depends on the path taken at run time"
             raise node.error(cause, "pass the answer to the program as a bool")
+        if asked in unknown and asked.type.holds_float:
+            cause = f"no gradient flows through {asked}, but PyTorch may say that it requires grad"
+            raise node.error(cause, "detach it before asking")
         if asked in active and asked in casts:  # It may be a cast to an integer dtype.
             return (out.call("aten::is_floating_point", node.inputs[0]),)
         return (literal(asked in active),)

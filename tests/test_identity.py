@@ -231,3 +231,22 @@ def test_requires_grad_through_what_may_be_none_is_refused():
 
     with pytest.raises(irc.Error, match="depends on the path"):
         irc.differentiate(graph_of(program)[0], ["x"])
+
+
+def floored(x: Tensor, w: Tensor):
+    return x * int((x // 2 + w).requires_grad)
+
+
+def drawn(x: Tensor, w: Tensor):
+    return x * int(torch.bernoulli(x.sigmoid()).requires_grad)
+
+
+def beside_an_active_item(x: Tensor, w: Tensor):
+    return x * int(torch._foreach_mul([x, w], 2.0)[1].requires_grad)
+
+
+@pytest.mark.parametrize("program", [floored, drawn, beside_an_active_item])
+def test_requires_grad_without_a_gradient_is_refused(program):
+    assert program(torch.ones(1, requires_grad=True), torch.ones(1)) == 1
+    with pytest.raises(irc.Error, match="PyTorch may say"):
+        irc.differentiate(graph_of(program)[0], ["x"])
