@@ -97,8 +97,8 @@ def uncertain(
     return closure(starts, left_without_support)
 
 
-def _marked_regardless(top_level: Sequence[Node], active: set[Value]) -> set[Value]:
-    """The inactive values that eager may still mark: it gives a history to a draw, to a
+def _marked_regardless(nodes: Sequence[Node], active: set[Value]) -> list[Value]:
+    """The results that eager may mark in any case: it gives a history to a draw, to a
     `floor_divide` and to all results of a `_foreach` op, though no gradient comes back."""
 
     def marks(node: Node, kind: str) -> bool:
@@ -106,10 +106,8 @@ def _marked_regardless(top_level: Sequence[Node], active: set[Value]) -> set[Val
         named = kind.startswith(("aten::floor_divide", "aten::_foreach_"))
         return (draws or named) and not active.isdisjoint(node.inputs)
 
-    nodes = list(walk(top_level))
     lines = {n.origin.line for n in nodes if n.origin and marks(n, n.origin.op)}
-    results = [v for n in nodes if n.origin and n.origin.line in lines for v in n.outputs]
-    return reached(grouped(_edges(top_level)), results) - active if results else set()
+    return [v for n in nodes if n.origin and n.origin.line in lines for v in n.outputs]
 
 
 def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
@@ -120,7 +118,8 @@ def answer_requires_grad(graph: Graph, sources: Sequence[Value]) -> Graph:
     leaves = {after.outputs[0] for after in markers.values()}
     active = varied(graph.nodes, [*sources, *leaves])
     doubts = uncertain(graph.nodes, active, leaves)
-    unknown = _marked_regardless(graph.nodes, active)
+    marked = _marked_regardless(nodes, active)
+    unknown = varied(graph.nodes, marked) - active if marked else set()
     casts = {v for n in nodes if n.kind == "aten::to" for v in n.outputs if v.type.dtype is None}
     maybe_set: set[Value] = set()  # By a branch or a loop that is over.
     edges = grouped(_edges(graph.nodes) if markers else ())
